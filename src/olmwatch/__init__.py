@@ -1,0 +1,1 @@
+"""Drop a scan into a folder; its text appears in another."""

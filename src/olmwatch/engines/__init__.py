@@ -1,0 +1,1 @@
+"""Page to PageResult: one module for each model, behind the protocol in `protocol`."""

@@ -1,0 +1,67 @@
+"""What an engine is, and what it may ask of a model server."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
+
+from olmwatch.model import PageResult
+from olmwatch.pages.page import Page
+
+RequestT = TypeVar("RequestT", covariant=True)  # noqa: PLC0105
+ReplyT = TypeVar("ReplyT", contravariant=True)  # noqa: PLC0105
+
+
+class Engine(Protocol[RequestT, ReplyT]):
+    """Turns a page into text by making requests. It knows nothing of lanes, and holds no slot between requests."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def recipe(self) -> str:
+        """The model and every setting that shapes the text. Results are reused only under an equal recipe."""
+
+    @property
+    def picture_size(self) -> int | None:
+        """The longest side of the first `page.png()` that it will want, so that it can be made ahead of time."""
+
+    async def read(self, page: Page, ask: Callable[[RequestT], Awaitable[ReplyT]]) -> PageResult:
+        """Read one page, or one strip of a long one. Raises PageError after the last attempt.
+
+        `ask` waits out any outage by itself, and raises RequestFailed if the request is to blame.
+        """
+
+
+@dataclass(frozen=True, slots=True)
+class ChatRequest:
+    prompt: str
+    png: bytes = field(repr=False)
+    max_tokens: int
+    temperature: float
+    picture_first: bool = False
+    regex: str | None = None  # For guided decoding.
+    patient: bool = False  # Let repetition that could be honest run longer than usual.
+    extra: Mapping[str, object] = field(default_factory=dict)  # Further fields of the request's body.
+
+
+@dataclass(frozen=True, slots=True)
+class ChatReply:
+    text: str
+    finish: str  # The server's "stop" or "length"; or, when we cut it off, "loop" or (less sure) "repetition".
+    model: str
+    input_tokens: int
+    output_tokens: int
+
+
+Chat = Callable[[ChatRequest], Awaitable[ChatReply]]
+
+
+@dataclass(frozen=True, slots=True)
+class Serving:
+    """How vLLM should serve an engine's model, where the settings do not say otherwise."""
+
+    model: str
+    served_name: str
+    max_model_len: int
+    memory_needed: int  # Bytes of GPU memory for the weights and a useful cache.
+    args: tuple[str, ...] = ()

@@ -1,0 +1,47 @@
+"""What can go wrong, split by remedy. Anything else that is raised is a bug.
+
+A message is read by the person who has to act on it: it names the cause and the way out.
+"""
+
+
+class OlmwatchError(Exception):
+    """A failure that was foreseen, and needs no traceback."""
+
+
+class SettingsError(OlmwatchError):
+    """The settings or the command line are wrong: refuse to start."""
+
+
+class NoEngine(OlmwatchError):
+    """No engine could be reached or started."""
+
+
+class DocumentError(OlmwatchError):
+    """This document cannot be read: it goes to failed/.
+
+    The message is the rest of a sentence that starts with the file's name: "needs a password. Add it to ...".
+    """
+
+
+class PageError(OlmwatchError):
+    """The engine gave up on this page: fall back, and flag it."""
+
+
+class PageUnreadable(PageError):
+    """This page cannot be drawn, so no engine can read it."""
+
+
+class PageCrashesServer(PageError):
+    """The model server goes down whenever it is given this page."""
+
+
+class RequestFailed(OlmwatchError):
+    """A working server could not answer this request. It costs the page one attempt."""
+
+
+class Outage(OlmwatchError):
+    """A server, a disk or a share is down: wait, and blame no document."""
+
+
+class WorkerLost(OlmwatchError):
+    """A worker process crashed, or was killed for taking too much time or memory."""

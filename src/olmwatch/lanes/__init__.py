@@ -1,0 +1,1 @@
+"""Where engines run: the scheduler, the chat client, the vLLM supervisor and the GPUs."""

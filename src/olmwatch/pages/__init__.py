@@ -1,0 +1,1 @@
+"""File to PDF to pixels. Whatever decodes a user's file runs in the worker pool."""

@@ -1,0 +1,126 @@
+"""Every setting and its default. etc/olmwatch.toml explains them, and a test keeps the two in step."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, NonNegativeInt, PositiveInt, SecretStr
+
+from olmwatch.settings.values import (
+    Address,
+    CommaList,
+    FullPath,
+    Group,
+    Listen,
+    Mode,
+    OneOrMany,
+    Seconds,
+    ServerUrl,
+    Words,
+)
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+EngineName = Literal["auto", "olmocr", "docling", "cpu"]
+FormatName = Literal["markdown", "json"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
+
+
+class Limits(Section):
+    file_size: ByteSize = ByteSize(2 * GIB)
+    pages: PositiveInt = 20_000
+    megapixels: PositiveInt = 500
+    folder_depth: PositiveInt = 64
+    page_seconds: Seconds = 60.0
+    worker_memory: ByteSize = ByteSize(4 * GIB)
+    archive_members: PositiveInt = 10_000
+    archive_size: ByteSize = ByteSize(8 * GIB)
+    archive_depth: PositiveInt = 3
+    active_documents: PositiveInt = 1024
+    spool_size: ByteSize = ByteSize(8 * GIB)
+
+
+class ServerSettings(Section):
+    # Any server.
+    model: str | None = None
+    stall_seconds: Seconds = 120.0
+    max_concurrency: PositiveInt = 256
+    poll_interval: Seconds = 2.0
+    # Servers that somebody else runs.
+    urls: Annotated[tuple[ServerUrl, ...], CommaList] = ()
+    api_key: SecretStr | None = None
+    api_key_file: FullPath | None = None
+    discover: ServerUrl | Literal[""] = "http://localhost:30024/v1"
+    # The vLLM that we start.
+    command: Words = ()
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    tensor_parallel_size: PositiveInt = 1
+    data_parallel_size: PositiveInt = 1
+    gpu_memory_utilization: Annotated[float, Field(gt=0, le=1)] | None = None
+    max_model_len: PositiveInt | None = None
+    max_num_seqs: PositiveInt | None = None
+    dtype: str | None = None
+    extra_args: Words = ()
+    env: dict[str, str] = {}
+    load_seconds: Seconds = 1800.0
+    idle_unload_seconds: Seconds | None = None
+
+
+class OlmocrSettings(Section):
+    picture_size: Annotated[int, Field(ge=256, le=8192)] = 1288
+    attempts: PositiveInt = 8
+    guided_decoding: bool = False
+
+
+class CpuSettings(Section):
+    picture_size: Annotated[int, Field(ge=256, le=8192)] = 1600
+    workers: PositiveInt | None = None
+
+
+class LogSettings(Section):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    debug_file: FullPath | None = None
+    rotate_size: ByteSize = ByteSize(50 * MIB)
+    keep_files: PositiveInt = 5
+
+
+class InboxRules(Section):
+    """What can be set at the top of the file for all inboxes, and again for each."""
+
+    settle: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 2.0
+    patience: Seconds = 300.0
+    sweep_seconds: Seconds = 5.0
+    formats: Annotated[tuple[FormatName, ...], CommaList, Field(min_length=1)] = ("markdown", "json")
+    originals: Literal["move", "keep", "delete"] = "move"
+    ignore: Annotated[tuple[str, ...], CommaList] = ()
+    passwords: Annotated[tuple[SecretStr, ...], OneOrMany] = ()
+    passwords_file: FullPath | None = None
+    mode: Mode | None = None
+    group: Group | None = None
+
+
+class InboxSettings(InboxRules):
+    name: Annotated[str, Field(pattern=r"^[\w.-]+$", max_length=64)]
+    path: FullPath
+    outbox: FullPath
+    failed: FullPath
+    done: FullPath | None = None
+    priority: int = 0
+
+
+class Settings(InboxRules):
+    engine: EngineName = "auto"
+    gpus: Annotated[tuple[str, ...], CommaList] | None = None
+    state: FullPath | None = None
+    listen: Listen = Address("127.0.0.1", 5002)
+    workers: PositiveInt | None = None
+    keep_text_days: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 7.0
+    keep_history_days: NonNegativeInt = 90
+    inbox: tuple[InboxSettings, ...] = ()
+    server: ServerSettings = ServerSettings()
+    olmocr: OlmocrSettings = OlmocrSettings()
+    cpu: CpuSettings = CpuSettings()
+    limits: Limits = Limits()
+    log: LogSettings = LogSettings()

@@ -1,0 +1,107 @@
+"""The kinds of value that settings take, in the spellings that people use for them."""
+
+import codecs
+import grp
+import json
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
+
+
+def read_text(path: Path) -> str:
+    """A text file as any editor saves it: UTF-8 or UTF-16, with or without a byte order mark or CRLF."""
+    data = path.read_bytes()
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    else:
+        encoding = "utf-8-sig"
+    try:
+        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} of {path} is not UTF-8. Save the file as UTF-8") from None
+
+
+def _comma_list(value: Any) -> Any:
+    if isinstance(value, int):
+        return [value]
+    if isinstance(value, str):
+        return json.loads(value) if value.startswith('["') else [v.strip() for v in value.split(",") if v.strip()]
+    return value
+
+
+def _words(value: Any) -> Any:
+    if isinstance(value, str):
+        return json.loads(value) if value.startswith('["') else shlex.split(value)
+    return value
+
+
+def _one_or_many(value: Any) -> Any:
+    if isinstance(value, str) and value.startswith('["'):
+        return json.loads(value)
+    return [value] if isinstance(value, str | int) else value
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path.expanduser()))
+
+
+def _server_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("should be a URL such as http://gpu-host:8000/v1")
+    if parts.username is not None:
+        raise ValueError("should hold no password, as it is shown in logs. Use server.api_key")
+    url = url.rstrip("/").removesuffix("/chat/completions")
+    return url if urlsplit(url).path else f"{url}/v1"
+
+
+def _mode(value: Any) -> int:
+    # 664 was surely meant as octal, and 0o664 reaches us as 436, which could be either. Text is not ambiguous.
+    if not isinstance(value, str):
+        raise ValueError('should be in quotes, such as "664"')
+    digits = value.removeprefix("0o").removeprefix("0")
+    if len(digits) != 3 or not set(digits) <= set("01234567"):
+        raise ValueError('should be three octal digits, such as "664"')
+    return int(digits, 8)
+
+
+def _group(value: Any) -> int:
+    if str(value).isdecimal():
+        return int(value)
+    try:
+        return grp.getgrnam(str(value)).gr_gid
+    except KeyError:
+        raise ValueError(f"there is no group named {value!r} on this machine") from None
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def _address(value: Any) -> Address:
+    host, _, port = str(value).rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise ValueError("should be HOST:PORT, such as 127.0.0.1:5002")
+    return Address(host.strip("[]") or "127.0.0.1", int(port))
+
+
+CommaList = BeforeValidator(_comma_list)  # ["a", "b"] or "a,b"
+OneOrMany = BeforeValidator(_one_or_many)  # ["a", "b"] or "a"
+Words = Annotated[tuple[str, ...], BeforeValidator(_words)]  # ["a", "b c"] or "a 'b c'"
+FullPath = Annotated[Path, AfterValidator(_absolute)]
+ServerUrl = Annotated[str, AfterValidator(_server_url)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Mode = Annotated[int, PlainValidator(_mode), PlainSerializer(lambda mode: f"{mode:03o}")]
+Group = Annotated[int, PlainValidator(_group)]
+Listen = Annotated[Address, PlainValidator(_address), PlainSerializer(str)]
