@@ -1,0 +1,62 @@
+"""A page as the daemon and the engines see it. The work is done in the pool."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from olmwatch.errors import PageUnreadable, WorkerLost
+from olmwatch.model import Box, PageRef
+from olmwatch.pages.pool import ByName, WorkerPool
+from olmwatch.settings.schema import Limits
+
+T = TypeVar("T")
+
+_survey: Callable[[PageRef, int | None], tuple[list[Box], bytes | None]] = ByName("olmwatch.pages.survey:survey")
+_png: Callable[[PageRef, int, int], bytes] = ByName("olmwatch.pages.png:page_png")
+_text_layer: Callable[[PageRef], str] = ByName("olmwatch.pages.text_layer:text_layer")
+
+
+class Page:
+    """A page, or a strip of a long one. Its methods raise PageUnreadable if it cannot be drawn."""
+
+    def __init__(self, pool: WorkerPool, ref: PageRef, limits: Limits) -> None:
+        self.ref = ref
+        self._pool = pool
+        self._limits = limits
+        self._last_png: dict[tuple[int, int], bytes] = {}
+
+    async def split(self, picture_size: int | None) -> list["Page"]:
+        """What there is to read: nothing on a blank page, strips of a long one from the top down, else this page.
+
+        With a `picture_size`, the first `png()` of that size of an ordinary page costs nothing more.
+        """
+        regions, png = await self._run(_survey, picture_size)
+        if regions != [self.ref.region]:
+            return [Page(self._pool, replace(self.ref, region=region), self._limits) for region in regions]
+        if picture_size and png:
+            self._last_png = {(picture_size, 0): png}
+        return [self]
+
+    async def png(self, longest: int, rotation: int = 0) -> bytes:
+        """The picture, turned counter-clockwise by a multiple of 90 degrees."""
+        key = (longest, rotation % 360)
+        if key not in self._last_png:
+            self._last_png = {key: await self._run(_png, *key)}
+        return self._last_png[key]
+
+    async def text_layer(self) -> str:
+        """The PDF's own text, or "" if it has none or its characters are visibly garbage."""
+        return await self._run(_text_layer)
+
+    def to_page(self, box: Box) -> Box:
+        """Where a box within this strip lies on the whole page."""
+        left, top, right, bottom = self.ref.region
+        across, down = right - left, bottom - top
+        return Box(left + box.left * across, top + box.top * down, left + box.right * across, top + box.bottom * down)
+
+    async def _run(self, job: Callable[..., T], *args: object) -> T:
+        try:
+            return await self._pool.run_twice(job, self.ref, *args, timeout=self._limits.page_seconds)
+        except (WorkerLost, MemoryError) as loss:
+            cause = str(loss) or "it needs too much memory"
+            raise PageUnreadable(f"page {self.ref.number} could not be drawn: {cause}") from loss

@@ -1,0 +1,224 @@
+"""Worker processes that can be killed one at a time.
+
+The standard library's pools lose every job when one process dies, and cannot stop a job that hangs.
+"""
+
+import asyncio
+import os
+import pickle
+import pkgutil
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+from loguru import logger
+
+from olmwatch.errors import Outage, WorkerLost
+from olmwatch.pages.resources import private_memory
+from olmwatch.pages.worker import HEADER
+
+T = TypeVar("T")
+
+_PROGRAM = "import sys; from olmwatch.pages.worker import serve; serve(*map(int, sys.argv[1:]))"
+_START_SECONDS = 300.0
+_WEIGH_SECONDS = 0.05
+# The pool is the parallelism. Left alone, OpenBLAS starts a spinning thread for every core in every worker.
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
+
+
+class WorkerTimedOut(WorkerLost):
+    """The job ran out of time, so trying it again would be slow as well as unlikely to help."""
+
+
+class _NotTaken(Exception):
+    """The worker ended before it began the job, so the job is not to blame."""
+
+
+@dataclass(frozen=True, slots=True)
+class ByName:
+    """Stands for the function "module:name", so that only the worker has to import the module."""
+
+    name: str
+
+    def __call__(self, *args: object) -> Any:
+        return pkgutil.resolve_name(self.name)(*args)
+
+    def __reduce__(self) -> tuple[Callable[[str], object], tuple[str]]:
+        return pkgutil.resolve_name, (self.name,)
+
+
+class WorkerPool:
+    """Up to `size` workers, each of which may hold `memory` bytes of RAM."""
+
+    def __init__(self, size: int, *, memory: int | None) -> None:
+        self.size = size
+        self._memory = memory
+        self._slots = asyncio.Semaphore(size)
+        self._idle: list[_Worker] = []
+        self._workers: set[_Worker] = set()
+        self._closed = False
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._closed = True
+        for worker in self._workers:
+            worker.kill()
+        if self._workers:
+            await asyncio.wait([worker.ended for worker in self._workers])
+
+    async def run(self, fn: Callable[..., T], *args: object, timeout: float) -> T:
+        """Call a module-level function in a worker, and return or raise what it does.
+
+        Raises WorkerLost if the call crashes or takes too much time or memory, and Outage if no worker can be started.
+        """
+        job = pickle.dumps((fn, args))
+        async with self._slots:
+            worker = await self._hand_over(job)
+            reply = await worker.finish(timeout, self._memory)
+            self._idle.append(worker)
+        succeeded, outcome = pickle.loads(reply)
+        if not succeeded:
+            raise outcome
+        result: T = outcome
+        return result
+
+    async def run_twice(self, fn: Callable[..., T], *args: object, timeout: float) -> T:
+        """`run`, with a second try in a new worker: the first may have been lost to an earlier job or an outsider."""
+        try:
+            return await self.run(fn, *args, timeout=timeout)
+        except WorkerTimedOut:
+            raise
+        except WorkerLost as loss:
+            logger.debug("Trying again, because {}", loss)
+            return await self.run(fn, *args, timeout=timeout)
+
+    async def _hand_over(self, job: bytes) -> "_Worker":
+        failed_starts = 0
+        while True:
+            if self._closed:
+                raise RuntimeError("the worker pool is closed")
+            fresh = not self._idle
+            try:
+                # The one that worked last is the likeliest to have the document open.
+                worker = await self._start() if fresh else self._idle.pop()
+                await worker.take(job)
+                return worker
+            except (_NotTaken, OSError) as error:
+                failed_starts += fresh
+                if failed_starts == 2:
+                    raise Outage(f"no worker process could be started: {error}") from error
+
+    async def _start(self) -> "_Worker":
+        worker = await _Worker.start()
+        self._workers.add(worker)
+        worker.ended.add_done_callback(lambda _: self._workers.discard(worker))
+        if self._closed:
+            worker.kill()
+        return worker
+
+
+class _Worker:
+    """One process, seen from the pool. Whatever interrupts `take` or `finish` kills it."""
+
+    def __init__(
+        self, process: asyncio.subprocess.Process, replies: asyncio.StreamReader, jobs: asyncio.StreamWriter
+    ) -> None:
+        self._process = process
+        self._replies = replies
+        self._jobs = jobs
+        self._last_words = ""
+        self.ended = asyncio.create_task(self._attend())
+
+    @classmethod
+    async def start(cls) -> Self:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            replies, jobs = await asyncio.open_unix_connection(sock=ours, limit=1 << 20)
+            try:
+                process = await asyncio.create_subprocess_exec(
+                    # -P keeps the current folder, which may be an inbox, off the module path.
+                    *(sys.executable, "-P", "-u", "-c", _PROGRAM, str(theirs.fileno()), str(os.getpid())),
+                    stdin=asyncio.subprocess.DEVNULL,
+                    stdout=asyncio.subprocess.PIPE,
+                    stderr=asyncio.subprocess.STDOUT,
+                    pass_fds=[theirs.fileno()],
+                    env=_ENVIRONMENT | dict(os.environ),
+                    process_group=0,  # Or Ctrl-C could reach it before it has begun to ignore signals.
+                )
+            except BaseException:
+                jobs.close()
+                raise
+        return cls(process, replies, jobs)
+
+    def kill(self) -> None:
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    async def take(self, job: bytes) -> None:
+        if self._jobs.is_closing():
+            raise _NotTaken
+        try:
+            async with asyncio.timeout(_START_SECONDS):
+                self._jobs.write(HEADER.pack(len(job)) + job)
+                await self._receive()
+        except (EOFError, OSError):
+            raise _NotTaken(f"it ended ({await self._cause_of_death()}) {self._last_words}".strip()) from None
+        except BaseException:
+            self.kill()
+            raise
+
+    async def finish(self, timeout: float, memory: int | None) -> bytes:
+        scales = asyncio.create_task(self._kill_above(memory)) if memory else None
+        try:
+            async with asyncio.timeout(timeout):
+                return await self._receive()
+        except TimeoutError:
+            self.kill()
+            raise WorkerTimedOut(f"the worker took more than {timeout:g} s") from None
+        except (EOFError, OSError):
+            if memory and scales and scales.done():
+                raise WorkerLost(f"the worker needed more than {memory >> 20:,} MiB of memory") from None
+            raise WorkerLost(f"the worker crashed ({await self._cause_of_death()})") from None
+        except BaseException:
+            self.kill()
+            raise
+        finally:
+            if scales:
+                scales.cancel()
+
+    async def _receive(self) -> bytes:
+        (length,) = HEADER.unpack(await self._replies.readexactly(HEADER.size))
+        return await self._replies.readexactly(length)
+
+    async def _kill_above(self, memory: int) -> None:
+        # An rlimit would count address space, of which idle threads reserve gigabytes on a big host. And pdfium, when
+        # it is refused memory, leaves the picture out of the page and reports success.
+        while True:
+            await asyncio.sleep(_WEIGH_SECONDS)
+            if private_memory(self._process.pid) > memory:
+                return self.kill()
+
+    async def _cause_of_death(self) -> str:
+        await asyncio.wait([self.ended], timeout=1)  # An interpreter closes the socket a moment before it exits.
+        self.kill()
+        status = await asyncio.shield(self.ended)
+        return f"exit status {status}" if status >= 0 else signal.strsignal(-status) or f"signal {-status}"
+
+    async def _attend(self) -> int:
+        """Log what the process prints until it ends, and return its exit status."""
+        assert self._process.stdout
+        try:
+            while output := await self._process.stdout.read(1 << 16):
+                for line in output.decode(errors="replace").splitlines():
+                    logger.debug("Worker {}: {}", self._process.pid, line)
+                    self._last_words = line[:200]
+            return await self._process.wait()
+        finally:
+            self._jobs.close()
