@@ -1,0 +1,127 @@
+"""One chat request, from its arrival to its line in the log."""
+
+import asyncio
+import os
+import time
+import uuid
+
+from aiohttp import web
+
+from tests.support.model_server import generation, wire
+from tests.support.model_server.folder import page_key
+
+TICK = 0.02
+MIDWAY_FAULTS = ("hang_midway", "reset", "stream_error")
+
+
+class Refusal(Exception):
+    def __init__(self, status, message=None):
+        self.status, self.message = status, message
+
+
+class Chat:
+    def __init__(self, server, request, body):
+        self.server, self.request, self.body = server, request, body
+        self.id = f"chatcmpl-{uuid.uuid4().hex}"
+        self.stream = self.fault = None
+        self.tokens = 0
+        try:
+            self.sight, self.flaw = generation.look(body), None
+        except (ValueError, OSError, KeyError, TypeError) as error:
+            self.sight, self.flaw = generation.Sight(body), str(error)
+        self.key = page_key(self.sight.document, self.sight.page)
+
+    async def answer(self):
+        authorization = self.request.headers.get("Authorization")
+        port = None if self.server.options.uds else self.server.options.port
+        self.log(**vars(self.sight), authorization=authorization, port=port, pid=os.getpid(), arrived=time.time())
+        try:
+            self.admit()
+            return await self.generate()
+        except Refusal as refusal:
+            return await self.refuse(refusal)
+        except (asyncio.CancelledError, ConnectionError):
+            self.end("aborted", None)
+            raise asyncio.CancelledError from None
+
+    def admit(self):
+        status, model = self.server.behaviour.status, self.body.get("model")
+        if not self.server.authorized(self.request):
+            raise Refusal(401)
+        if status == 404 or (model and model not in self.server.names):
+            raise Refusal(404, f"The model `{model}` does not exist.")
+        if status:
+            raise Refusal(status)
+        if self.flaw:
+            raise Refusal(400, self.flaw)
+        self.fault = self.server.folder.spend_fault(self.key)
+        if self.fault == "error":
+            raise Refusal(500)
+        if self.fault == "bad_request":
+            raise Refusal(400, "cannot identify image file")
+
+    async def generate(self):
+        limit = self.body.get("max_completion_tokens") or self.body.get("max_tokens") or 8000
+        tokens, finish = generation.reply(self.sight, self.fault, self.server.behaviour.texts.get(self.key), limit)
+        completion = wire.Completion(self.id, self.server.names[0], self.body.get("stream_options") or {})
+        if self.body.get("stream"):
+            # vLLM sends the headers at once, and nothing more until the first token.
+            self.stream = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
+            await self.stream.prepare(self.request)
+        async with self.server.slots.take():
+            self.log(started=time.time(), fault=self.fault)
+            await self.speak(tokens, completion)
+        if self.fault == "reset":
+            self.end("error", None)
+            self.request.transport.abort()
+            return web.Response()
+        # Logged first, so that whoever has the whole reply finds it in the log.
+        self.end("answered", 200)
+        if self.stream is None:
+            return web.json_response(completion.whole("".join(tokens), finish, self.tokens))
+        return await self.close_stream(completion.closing(finish, self.tokens))
+
+    async def speak(self, tokens, completion):
+        looping = self.fault == "loop" and self.stream is not None
+        pause = 1 / self.server.behaviour.loop_rate if looping else self.server.behaviour.seconds / max(1, len(tokens))
+        due = time.monotonic()
+        for token in tokens[: len(tokens) // 2] if self.fault in MIDWAY_FAULTS else tokens:
+            while self.fault == "hang" or self.server.frozen or self.key in self.server.behaviour.held:
+                await asyncio.sleep(TICK)
+                due = time.monotonic()
+            # A loop never catches up after a delay: the burst would be charged to the client that cuts it.
+            due = (max(due, time.monotonic() - TICK) if looping else due) + pause
+            await asyncio.sleep(due - time.monotonic())
+            if self.fault == "crash":
+                self.server.crash()
+            if self.stream is not None:
+                opening = b"" if self.tokens else completion.opening()
+                await self.stream.write(opening + completion.piece(token, self.tokens + 1))
+            self.tokens += 1
+            self.server.tokens += 1
+        if self.fault == "hang_midway":
+            await asyncio.Event().wait()
+        if self.fault == "stream_error":
+            raise Refusal(500, "EngineCore encountered an issue. See stack trace (above) for the root cause.")
+
+    async def refuse(self, refusal):
+        error = wire.error(refusal.status, refusal.message)
+        self.end("error", refusal.status)
+        if self.stream is not None:
+            return await self.close_stream(wire.event(error) + wire.DONE)
+        retry_after = self.server.behaviour.retry_after
+        headers = {} if retry_after is None else {"Retry-After": str(retry_after)}
+        return web.json_response(error, status=refusal.status, headers=headers)
+
+    async def close_stream(self, data):
+        try:
+            await self.stream.write_eof(data)
+        except ConnectionError:
+            self.end("aborted", None)
+        return self.stream
+
+    def end(self, outcome, status):
+        self.log(ended=time.time(), outcome=outcome, status=status, fault=self.fault, tokens=self.tokens)
+
+    def log(self, **fields):
+        self.server.folder.requests.write(id=self.id, **fields)

@@ -1,0 +1,73 @@
+"""What the model sees in a request, and what it says to that."""
+
+import base64
+import copy
+import io
+import itertools
+import re
+from dataclasses import dataclass
+
+from PIL import Image
+
+from tests.support.documents import identify, model_text
+
+UNIDENTIFIED = "Model text of an unknown picture."
+GARBAGE = "I am sorry, but I cannot help with this picture."
+LOOP = " The same sentence comes round again and again."
+PROMPT_TOKENS = 1500
+# About the size of real tokens: a short word with its space, one digit, a few marks or a run of white space.
+TOKEN = re.compile(r" ?[^\W\d_]{1,8}|\d| ?(?:[^\w\s]|_){1,4}|\s{1,8}")
+
+
+@dataclass(frozen=True)
+class Sight:
+    body: dict  # Without the picture's data.
+    document: int | None = None
+    page: int | None = None
+    correction: int | None = None
+    size: tuple[int, int] | None = None
+
+
+def look(body):
+    """Raises ValueError or OSError if the picture cannot be decoded."""
+    body = copy.deepcopy(body)
+    contents = [message["content"] for message in body["messages"] if isinstance(message["content"], list)]
+    for part in itertools.chain(*contents):
+        if part["type"] == "image_url":
+            kind, comma, data = part["image_url"]["url"].partition(",")
+            part["image_url"]["url"] = kind + comma
+            png = base64.b64decode(data)
+            return Sight(body, *identify(png) or (), size=Image.open(io.BytesIO(png)).size)
+    return Sight(body)
+
+
+def tokenize(text):
+    return TOKEN.findall(text)
+
+
+def front_matter(correction=0):
+    return (
+        f"---\nprimary_language: en\nis_rotation_valid: {not correction}\nrotation_correction: {correction}\n"
+        "is_table: False\nis_diagram: False\n---\n"
+    )
+
+
+def reply(sight, fault, said, max_tokens):
+    """The tokens of the reply, and its finish_reason."""
+    tokens = tokenize(_text(sight, fault, said))
+    if fault == "loop":
+        return list(itertools.islice(itertools.chain(tokens, itertools.cycle(tokenize(LOOP))), max_tokens)), "length"
+    if fault == "length":
+        return tokens[:-2][:max_tokens], "length"
+    return tokens[:max_tokens], "length" if len(tokens) > max_tokens else "stop"
+
+
+def _text(sight, fault, said):
+    if sight.document is None:
+        return front_matter() + UNIDENTIFIED
+    if fault == "garbage":
+        return GARBAGE
+    if said and not said["front_matter"]:
+        return said["text"]
+    correction = 90 if fault == "always_sideways" else sight.correction
+    return front_matter(correction) + (said["text"] if said else model_text(sight.document, sight.page))
