@@ -1,0 +1,60 @@
+"""The two ends of a request: the engine in the daemon that asks, and the function in the worker that answers."""
+
+import ctypes
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from olmwatch.errors import PageError, RequestFailed
+from olmwatch.model import PageRef, PageResult
+from olmwatch.pages.page import Page
+from olmwatch.settings.schema import CpuSettings
+
+NAME = "cpu"
+MODEL = "PP-OCRv6-small"
+REVISION = 1  # Raise it when a change in this package changes the text, so that older results are not reused.
+ATTEMPTS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class OcrRequest:
+    page: PageRef
+    picture_size: int = 1600
+    threads: int = 1
+
+
+class CpuEngine:
+    name = NAME
+    picture_size = None  # The worker draws the page itself.
+
+    def __init__(self, settings: CpuSettings, threads: int) -> None:
+        self._settings = settings
+        self._threads = threads
+
+    @property
+    def recipe(self) -> str:
+        return f"{NAME} {MODEL} revision={REVISION} picture_size={self._settings.picture_size}"
+
+    async def read(self, page: Page, ask: Callable[[OcrRequest], Awaitable[PageResult]]) -> PageResult:
+        request = OcrRequest(page.ref, self._settings.picture_size, self._threads)
+        for _ in range(ATTEMPTS):
+            try:
+                return await ask(request)
+            except RequestFailed as error:
+                failure = error
+        raise PageError(f"the embedded engine failed {ATTEMPTS} times on this page: {failure}") from failure
+
+
+def recognise(request: OcrRequest) -> PageResult:
+    """Read one page. It takes seconds and hundreds of megabytes, so it belongs in a worker process."""
+    from olmwatch.engines.cpu.reader import read_page
+
+    try:
+        return read_page(request)
+    finally:
+        _give_memory_back()
+
+
+def _give_memory_back() -> None:
+    # glibc keeps what the networks freed, which leaves an idle worker at its peak size. musl has no such call.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -1,0 +1,28 @@
+"""Where the lines are in a picture."""
+
+import cv2
+import numpy as np
+
+from olmwatch.engines.cpu import crops
+from olmwatch.engines.cpu.networks import Networks, Pixels, Quad
+from olmwatch.engines.cpu.pose import Pose
+
+STRIDE = 32  # The detector stretches a picture whose sides are no multiple of this.
+
+
+def find_lines(picture: Pixels, pose: Pose, size: int, networks: Networks) -> list[Quad]:
+    """Quads in the picture's pixels. Each starts at the corner that is top left on the upright page."""
+    scale = min(1.0, size / max(pose.width, pose.height))
+    corners = np.array([pose.upright(x, y) for x in (0, pose.width) for y in (0, pose.height)])
+    origin = corners.min(axis=0)
+    width, height = (int(side) for side in np.ceil(np.ptp(corners, axis=0) * scale / STRIDE - 1e-6) * STRIDE)
+
+    def in_picture(points: Quad) -> Quad:
+        return np.array([pose.in_picture(*(point / scale + origin)) for point in points], np.float32)
+
+    basis = np.array([(0, 0), (width, 0), (0, height)], np.float32)
+    matrix = cv2.getAffineTransform(in_picture(basis) * np.float32(scale), basis)
+    small = crops.shrunk(picture, scale)
+    paper = np.median(small[::8, ::8], axis=(0, 1)).tolist()
+    upright = cv2.warpAffine(small, matrix, (width, height), flags=cv2.INTER_CUBIC, borderValue=paper)
+    return [in_picture(quad) for quad in networks.find(np.asarray(upright, np.uint8))]

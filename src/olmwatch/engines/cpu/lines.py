@@ -1,0 +1,83 @@
+"""Lines of text on an upright page, and the rows that they form."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+_LIST_MARK = re.compile(r"[•·●○◦▪■□☐☑☒➢►▶✓]|[-–—*] |\(?(\d{1,2}|[a-z]|[ivx]{2,4})[.)] |\[\d{1,3}\] ")  # noqa: RUF001
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """A run of text with no wide gap in it: a line of one column, or of one cell.
+
+    The box is in any unit that is the same across and down, and is about 1.3 times as high as the type.
+    """
+
+    text: str
+    left: float
+    top: float
+    right: float
+    bottom: float
+    confidence: float = 1.0
+    unread: float = 0.0  # The share of its ink for which no character was read.
+
+    @property
+    def width(self) -> float:
+        return self.right - self.left
+
+    @property
+    def height(self) -> float:
+        return self.bottom - self.top
+
+    @property
+    def middle(self) -> float:
+        return (self.top + self.bottom) / 2
+
+    @property
+    def length(self) -> float:
+        """The width in line heights, each of which holds two or three Latin letters."""
+        return self.width / self.height
+
+
+Row = Sequence[Line]  # From left to right.
+
+
+def rows_of(lines: Iterable[Line]) -> list[Row]:
+    """Gather the lines that stand side by side, from the top down."""
+    rows: list[list[Line]] = []
+    for line in sorted(lines, key=lambda line: (line.middle, line.left)):
+        if rows and _belongs(line, rows[-1]):
+            rows[-1].append(line)
+        else:
+            rows.append([line])
+    return [sorted(row, key=lambda line: line.left) for row in rows]
+
+
+def _belongs(line: Line, row: Row) -> bool:
+    if any(_stacked(line, other) for other in row):
+        return False
+    # Comparing with the nearest neighbour follows a row that curves, as on a photographed page.
+    nearest = min(row, key=lambda other: max(other.left - line.right, line.left - other.right))
+    return abs(line.middle - nearest.middle) < (line.height + nearest.height) / 4
+
+
+def _stacked(one: Line, other: Line) -> bool:
+    shared = min(one.right, other.right) - max(one.left, other.left)
+    return shared > min(one.height, other.height) and shared > 0.5 * min(one.width, other.width)
+
+
+def usual_height(lines: Iterable[Line]) -> float:
+    return median(line.height for line in lines)
+
+
+def starts_item(text: str) -> bool:
+    """Whether it opens with a bullet, or with the number or letter of a list."""
+    return _LIST_MARK.match(text) is not None
+
+
+def is_wide(character: str) -> bool:
+    """Whether it is from Chinese or Japanese, which have no capitals and no spaces between words."""
+    return unicodedata.east_asian_width(character) in ("W", "F")

@@ -1,0 +1,167 @@
+"""Reading order: down each column in turn, but across the rows of a table or a form.
+
+A gutter is a blank strip with text on both sides. It is cut only if both sides read as columns of their own. The
+page then falls into what is above, left, right and below, and each part is treated in the same way.
+"""
+
+from bisect import bisect
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from olmwatch.engines.cpu.lines import Line, Row, is_wide, rows_of, starts_item, usual_height
+
+Passage = Sequence[Row]  # Rows that are read straight down.
+
+# Distances are in line heights.
+PADDING = 0.3  # How far a box may reach beyond its ink, and so into a gutter.
+BREAK = 1.0  # A blank band this high may part columns from a header, a footer or a table.
+SHORTEST_PROSE = 6.0  # About three words.
+
+
+def reading_order(lines: Sequence[Line]) -> list[Passage]:
+    passages: list[Passage] = []
+    pending = [lines]
+    while pending:
+        part = pending.pop()
+        if pieces := _cut(part):
+            pending.extend(reversed(pieces))
+        elif part:
+            passages.append(rows_of(part))
+    return passages
+
+
+def _cut(lines: Sequence[Line]) -> list[list[Line]] | None:
+    """Above, left, right and below the gutter that has the most lines beside it."""
+    for x, beside in sorted(_gutters(lines), key=lambda gutter: -len(gutter[1])):
+        body = _without_neighbours(_without_margins(beside, x), lines, x)
+        if _are_columns(body, x):
+            inside, top = set(body), min(line.middle for line in body)
+            rest = [line for line in lines if line not in inside]
+            above = [line for line in rest if line.middle <= top]
+            return [above, *_sides(body, x), [line for line in rest if line.middle > top]]
+    return None
+
+
+def _gutters(lines: Sequence[Line]) -> Iterator[tuple[float, list[Line]]]:
+    """Each place where a line begins, with each stretch of the page over which no line crosses that place."""
+    if len(lines) < 4:
+        return
+    step = usual_height(lines) * PADDING
+    for x in sorted({line.left // step * step for line in lines}):
+        crossing = {
+            line for line in lines if line.left + PADDING * line.height < x < line.right - PADDING * line.height
+        }
+        barriers = sorted(line.middle for line in crossing)
+        stretches: list[list[Line]] = [[] for _ in range(len(barriers) + 1)]
+        for line in lines:
+            if line not in crossing:
+                # What shares a row with a crossing line stays with it.
+                stretch = bisect(barriers, line.middle - line.height / 3)
+                if stretch == bisect(barriers, line.middle + line.height / 3):
+                    stretches[stretch].append(line)
+        yield from ((x, beside) for beside in stretches if min(map(len, _sides(beside, x))) >= 2)
+
+
+def _crosses(line: Line, x: float) -> bool:
+    return line.left + PADDING * line.height < x < line.right - PADDING * line.height
+
+
+def _sides(lines: Sequence[Line], x: float) -> tuple[list[Line], list[Line]]:
+    left = [line for line in lines if line.left + line.right < 2 * x]
+    return left, [line for line in lines if line.left + line.right >= 2 * x]
+
+
+def _without_margins(beside: Sequence[Line], x: float) -> list[Line]:
+    """Leave out what stands apart at the top or the bottom, and only happens not to cross the gutter."""
+    bands = _bands(beside)
+    while len(bands) > 1 and _stands_apart(bands[-1], x):
+        bands.pop()
+    while len(bands) > 1 and _stands_apart(bands[0], x) and not _heads_columns(bands[0], bands[1], x):
+        bands.pop(0)
+    return [line for band in bands for line in band]
+
+
+def _without_neighbours(body: list[Line], lines: Sequence[Line], x: float) -> list[Line]:
+    """Leave out the short last line of a wide paragraph above, and the short heading of a wide one below."""
+    rows = rows_of(body)
+    if len(rows) < 3:
+        return body
+    wide = [line for line in lines if _crosses(line, x)]
+    for end, inner in ((rows[0], rows[1]), (rows[-1], rows[-2])):
+        to_columns = abs(end[0].middle - inner[0].middle)
+        if not all(_sides(end, x)) and any(abs(end[0].middle - line.middle) < 0.9 * to_columns for line in wide):
+            body = [line for line in body if line not in end]
+    return body
+
+
+def _bands(lines: Sequence[Line]) -> list[list[Line]]:
+    gap = BREAK * usual_height(lines)
+    bands: list[list[Line]] = []
+    bottom = float("-inf")
+    for line in sorted(lines, key=lambda line: line.top):
+        if line.top - bottom > gap:
+            bands.append([])
+        bands[-1].append(line)
+        bottom = max(bottom, line.bottom)
+    return bands
+
+
+def _stands_apart(band: Sequence[Line], x: float) -> bool:
+    if len(rows_of(band)) == 1:
+        return True
+    return all(_sides(band, x)) and not any(_is_running_text(side) for side in _facing(band, x))
+
+
+def _heads_columns(band: Sequence[Line], below: Sequence[Line], x: float) -> bool:
+    """Whether it is a row of headings. Unlike a page header, that starts where the column on the right starts."""
+    headings, column = _sides(band, x)[1], _sides(below, x)[1]
+    if not headings or not column or len(rows_of(band)) > 1:
+        return False
+    return abs(min(line.left for line in headings) - min(line.left for line in column)) < usual_height(column)
+
+
+def _facing(lines: Sequence[Line], x: float) -> tuple[list[Line], list[Line]]:
+    """The lines that look onto the gutter from the left and from the right, each from the top down."""
+    left, right = _sides(lines, x)
+    return [row[-1] for row in rows_of(left)], [row[0] for row in rows_of(right)]
+
+
+def _are_columns(lines: Sequence[Line], x: float) -> bool:
+    left, right = _facing(lines, x)
+    if min(len(left), len(right)) < 2:
+        return False
+    if _is_running_text(left) and _is_running_text(right):
+        return True
+    return _is_stack_of_words(left) and _is_stack_of_words(right) and not _share_rows(left, right)
+
+
+def _is_running_text(column: Sequence[Line]) -> bool:
+    """Whether its lines run on into each other, as those of a paragraph do and the cells of a table do not."""
+    widths = sorted(line.width for line in column)
+    measure = widths[len(widths) * 4 // 5]
+    full = [line.length >= SHORTEST_PROSE and line.width > 0.75 * measure for line in column]
+    run_on = sum(
+        was_full and below.top - above.bottom < above.height and _continues(above.text, below.text)
+        for was_full, above, below in zip(full, column, column[1:], strict=False)
+    )
+    items = sum(starts_item(line.text) and line.length >= SHORTEST_PROSE / 2 for line in column)
+    return run_on >= max(1, 0.25 * (len(column) - 1)) or items >= max(2, 0.4 * len(column))
+
+
+def _continues(above: str, below: str) -> bool:
+    if above.endswith(":"):
+        return False
+    if is_wide(below[0]):
+        return len(above) >= 10
+    return (below[0].islower() and " " in above) or above.endswith((",", "-")) or above.count(" ") >= 6
+
+
+def _is_stack_of_words(column: Sequence[Line]) -> bool:
+    wordy = fmean(sum(map(str.isalpha, line.text)) > len(line.text) / 2 for line in column)
+    return len(column) >= 3 and wordy >= 0.6 and max(line.length for line in column) >= SHORTEST_PROSE
+
+
+def _share_rows(left: Sequence[Line], right: Sequence[Line]) -> bool:
+    """Whether most lines of the side that has fewer stand level with a line of the other."""
+    few, many = sorted((left, right), key=len)
+    return fmean(any(abs(one.middle - other.middle) < 0.25 * one.height for other in many) for one in few) >= 0.7
