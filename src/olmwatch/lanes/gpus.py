@@ -1,0 +1,281 @@
+"""Which NVIDIA GPUs there are, how they are doing, and which of them each vLLM gets."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from loguru import logger
+
+from olmwatch.engines.protocol import Serving
+from olmwatch.errors import SettingsError
+from olmwatch.settings.schema import GIB, ServerSettings
+
+T = TypeVar("T")
+
+# vLLM refuses to start unless this share of the GPU is free. It is 0.9 in 0.11.2, and higher in later versions.
+VLLM_DEFAULT_UTILIZATION = 0.92
+# vLLM looks at free memory only after its own CUDA context has taken some.
+HEADROOM = GIB
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    index: int  # As nvidia-smi counts.
+    uuid: str
+    name: str
+    total_memory: int | None  # Bytes. Unknown on a GPU that shares the machine's memory.
+    free_memory: int | None
+
+    def __str__(self) -> str:
+        return f"GPU {self.index} ({self.name})"
+
+
+@dataclass(frozen=True, slots=True)
+class GpuReading:
+    """One GPU at one moment. What the card does not report is None."""
+
+    index: int
+    name: str
+    utilization: float | None  # From 0 to 1.
+    used_memory: int | None  # Bytes.
+    total_memory: int | None
+    celsius: int | None
+    watts: float | None
+    joules: float | None  # Since the driver was loaded.
+
+
+@dataclass(frozen=True, slots=True)
+class GpuGroup:
+    """The GPUs of one vLLM. With no ids, it sees whatever we see."""
+
+    ids: tuple[str, ...] = ()
+    memory_utilization: float | None = None  # Set where vLLM's default would not fit.
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    groups: list[GpuGroup] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # For the log.
+    busy: bool = False  # There are GPUs that could serve, but other programs have them.
+
+
+def plan_gpus(
+    found: Sequence[Gpu] | None,
+    wanted: Sequence[str] | None,
+    environ: Mapping[str, str],
+    settings: ServerSettings,
+    serving: Serving,
+) -> Plan:
+    """Share out the GPUs: those `wanted` by name, or else every visible one that has room for the model."""
+    if wanted is not None and list(wanted) != ["auto"]:
+        return _plan_named(found, wanted, settings, serving)
+    if not found:
+        return Plan()
+    visible, notes = _visible(found, environ.get("CUDA_VISIBLE_DEVICES"))
+    usable: list[Gpu | str] = []
+    busy = 0
+    for gpu in visible:
+        if isinstance(gpu, Gpu) and (reason := _too_small(gpu, serving)):
+            notes.append(f"Passing over {gpu}: {reason}. To try it anyway, name it in --gpus.")
+        elif isinstance(gpu, Gpu) and (reason := _too_full(gpu, settings, serving)):
+            notes.append(f"Passing over {gpu}: {reason}. nvidia-smi shows what is using it.")
+            busy += 1
+        else:
+            usable.append(gpu)
+    if len(usable) < _group_size(settings) <= len(usable) + busy:
+        return Plan(notes=notes, busy=True)
+    return _grouped(usable, notes, settings, serving, at_hand=len(usable) + busy)
+
+
+def _plan_named(found: Sequence[Gpu] | None, wanted: Sequence[str], settings: ServerSettings, serving: Serving) -> Plan:
+    chosen: list[Gpu | str] = []
+    notes = []
+    for name in wanted:
+        gpu = name if found is None else _look_up(found, name)
+        if gpu is None:
+            there = ", ".join(map(str, found or ())) or "none"
+            raise SettingsError(f"--gpus: {name!r} does not name one GPU. Use an index or a UUID. There are: {there}.")
+        if gpu in chosen:
+            raise SettingsError(f"--gpus names {gpu} twice. Name each GPU once.")
+        if isinstance(gpu, Gpu) and (reason := _too_small(gpu, serving) or _too_full(gpu, settings, serving)):
+            notes.append(f"vLLM may not start on {gpu}: {reason}.")
+        chosen.append(gpu)
+    return _grouped(chosen, notes, settings, serving, at_hand=len(chosen))
+
+
+def _look_up(found: Sequence[Gpu], name: str) -> Gpu | str | None:
+    if name.startswith("MIG-"):  # A slice of a GPU is not among those found: CUDA will judge it.
+        return name
+    if name.isdecimal():
+        matches = [gpu for gpu in found if gpu.index == int(name)]
+    else:
+        matches = [
+            gpu for gpu in found if name.upper().startswith("GPU-") and gpu.uuid.upper().startswith(name.upper())
+        ]
+    return matches[0] if len(matches) == 1 else None
+
+
+def _visible(found: Sequence[Gpu], variable: str | None) -> tuple[list[Gpu | str], list[str]]:
+    """Read CUDA_VISIBLE_DEVICES as CUDA does: the list ends at the first entry that names no GPU."""
+    if variable is None:
+        return list(found), []
+    visible: list[Gpu | str] = []
+    for name in map(str.strip, variable.split(",")):
+        gpu = _look_up(found, name)
+        if gpu is None and not visible:
+            return [], [f"CUDA_VISIBLE_DEVICES={variable!r} hides every GPU."]
+        if gpu is None:
+            return visible, [f"CUDA_VISIBLE_DEVICES={variable!r} counts only up to {name!r}, which names no GPU."]
+        if gpu not in visible:
+            visible.append(gpu)
+    return visible, []
+
+
+def _too_small(gpu: Gpu, serving: Serving) -> str | None:
+    if gpu.total_memory is None or gpu.total_memory >= serving.memory_needed:
+        return None
+    return f"it has {_gib(gpu.total_memory)} of memory, and the model needs {_gib(serving.memory_needed)}"
+
+
+def _too_full(gpu: Gpu, settings: ServerSettings, serving: Serving) -> str | None:
+    if gpu.total_memory is None or gpu.free_memory is None:
+        return None
+    if share := settings.gpu_memory_utilization:
+        needed, asker = share * gpu.total_memory, f"server.gpu_memory_utilization = {share} asks for"
+    else:
+        needed, asker = serving.memory_needed, "the model needs"
+    if gpu.free_memory >= needed:
+        return None
+    return f"only {_gib(gpu.free_memory)} of its memory is free, and {asker} {_gib(needed)}"
+
+
+def _grouped(
+    gpus: Sequence[Gpu | str], notes: list[str], settings: ServerSettings, serving: Serving, at_hand: int
+) -> Plan:
+    size = _group_size(settings)
+    if 0 < at_hand < size:
+        raise SettingsError(
+            f"server.tensor_parallel_size = {settings.tensor_parallel_size} and server.data_parallel_size = "
+            f"{settings.data_parallel_size} take {size} GPUs, but there are only {at_hand} to use. Lower them."
+        )
+    whole = len(gpus) - len(gpus) % size
+    plan = Plan(notes=list(notes))
+    for start in range(0, whole, size):
+        members = gpus[start : start + size]
+        share = None if settings.gpu_memory_utilization else _share_that_fits(members, serving)
+        plan.groups.append(GpuGroup(_ids(members), share))
+        if share:
+            plan.notes.append(f"vLLM will take the {share:.0%} that is free of GPU {','.join(_ids(members))}.")
+    if left := _ids(gpus[whole:]):
+        plan.notes.append(f"GPU {','.join(left)} is left over, because each vLLM takes {size}.")
+    return plan
+
+
+def _share_that_fits(members: Sequence[Gpu | str], serving: Serving) -> float | None:
+    """A gpu_memory_utilization for GPUs that have room for the model, but not for vLLM's default."""
+    shares = [
+        (gpu.free_memory - HEADROOM) / gpu.total_memory
+        for gpu in members
+        if isinstance(gpu, Gpu) and gpu.total_memory and gpu.free_memory and gpu.free_memory >= serving.memory_needed
+    ]
+    share = min(shares, default=1.0)
+    return max(math.floor(share * 100), 1) / 100 if share < VLLM_DEFAULT_UTILIZATION else None
+
+
+def _group_size(settings: ServerSettings) -> int:
+    return settings.tensor_parallel_size * settings.data_parallel_size
+
+
+def _ids(gpus: Sequence[Gpu | str]) -> tuple[str, ...]:
+    # Indices, because vLLM 0.11.2 fails on a UUID.
+    return tuple(str(gpu.index) if isinstance(gpu, Gpu) else gpu for gpu in gpus)
+
+
+def _gib(size: float) -> str:
+    return f"{size / GIB:.1f} GiB"
+
+
+def find_gpus() -> list[Gpu] | None:
+    """The machine's GPUs, or None if NVML cannot say. A driver that is there but broken gets a warning. Blocks."""
+    import pynvml
+
+    try:
+        return _each_gpu(_describe, on_lost=logger.warning)
+    except pynvml.NVMLError_LibraryNotFound:
+        logger.debug("No NVIDIA driver is installed.")
+    except pynvml.NVMLError as error:
+        logger.warning(
+            f"The NVIDIA driver is installed but does not work ({error}). "
+            "See what nvidia-smi says; after an update of the driver, reboot."
+        )
+    return None
+
+
+def read_gpus() -> list[GpuReading]:
+    """How each GPU is doing; nothing without a working driver. Blocks."""
+    import pynvml
+
+    try:
+        return _each_gpu(_read, on_lost=logger.debug)
+    except pynvml.NVMLError:
+        return []
+
+
+def _each_gpu(look: Callable[[int, object], T], on_lost: Callable[[str], None]) -> list[T]:
+    import pynvml
+
+    pynvml.nvmlInit()
+    try:
+        seen = []
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            try:
+                seen.append(look(index, pynvml.nvmlDeviceGetHandleByIndex(index)))
+            except pynvml.NVMLError as error:
+                on_lost(f"GPU {index} does not answer ({error}). See what nvidia-smi says.")
+        return seen
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def _describe(index: int, handle: object) -> Gpu:
+    import pynvml
+
+    memory = _if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    return Gpu(
+        index=index,
+        uuid=pynvml.nvmlDeviceGetUUID(handle),
+        name=pynvml.nvmlDeviceGetName(handle),
+        total_memory=None if memory is None else memory.total,
+        free_memory=None if memory is None else memory.free,
+    )
+
+
+def _read(index: int, handle: object) -> GpuReading:
+    import pynvml
+
+    rates = _if_supported(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    memory = _if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    milliwatts = _if_supported(pynvml.nvmlDeviceGetPowerUsage, handle)
+    millijoules = _if_supported(pynvml.nvmlDeviceGetTotalEnergyConsumption, handle)
+    return GpuReading(
+        index=index,
+        name=pynvml.nvmlDeviceGetName(handle),
+        utilization=None if rates is None else rates.gpu / 100,
+        used_memory=None if memory is None else memory.used,
+        total_memory=None if memory is None else memory.total,
+        celsius=_if_supported(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
+        watts=None if milliwatts is None else milliwatts / 1000,
+        joules=None if millijoules is None else millijoules / 1000,
+    )
+
+
+def _if_supported(query: Callable[..., Any], *args: object) -> Any:
+    import pynvml
+
+    try:
+        return query(*args)
+    except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission, pynvml.NVMLError_FunctionNotFound):
+        return None
+    except pynvml.NVMLError_Unknown:  # What WSL says of a figure that it lacks.
+        return None

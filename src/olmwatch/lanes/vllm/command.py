@@ -1,0 +1,104 @@
+"""Where vLLM is, and the exact arguments and environment that it gets."""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from olmwatch.engines.protocol import Serving
+from olmwatch.lanes.gpus import GpuGroup
+from olmwatch.settings.schema import ServerSettings
+
+HOST = "127.0.0.1"
+
+# vLLM answers some routes without a key, so where it listens is never left to extra arguments.
+ADDRESS_FLAGS = ("--host", "--port", "--uds")
+
+# Meant for us, not for a child. VLLM_API_KEY is another server's key, and would make this one demand it.
+PRIVATE_VARIABLES = ("OLMWATCH_", "NOTIFY_SOCKET", "WATCHDOG_", "LISTEN_FDS", "LISTEN_PID", "VLLM_API_KEY")
+
+DEFAULT_VARIABLES = {
+    "OMP_NUM_THREADS": "1",  # Or each vLLM starts a thread for every core, and they fight.
+    "PYTHONUNBUFFERED": "1",  # Its last words must reach us before it dies.
+}
+NO_TELEMETRY = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    argv: tuple[str, ...]
+    env: Mapping[str, str] = field(repr=False)
+    ignored: tuple[str, ...] = ()  # What was left out of server.extra_args.
+
+
+def find_vllm(settings: ServerSettings) -> tuple[str, ...] | None:
+    """server.command, else the vllm beside the running Python, else the one on PATH."""
+    if settings.command:
+        program, *args = settings.command
+        program = os.path.expanduser(program)
+        return (shutil.which(program) or program, *args)
+    found = shutil.which("vllm", path=os.path.dirname(sys.executable)) or shutil.which("vllm")
+    return (found,) if found else None
+
+
+def plan_launch(
+    command: Sequence[str],
+    settings: ServerSettings,
+    serving: Serving,
+    gpus: GpuGroup,
+    port: int,
+    environ: Mapping[str, str],
+) -> Launch:
+    """How to start one vLLM. Every flag of ours is valid from 0.11.2 to 0.35.0, so its version is never asked."""
+    options = {
+        "--host": HOST,
+        "--port": port,
+        "--served-model-name": serving.served_name,
+        "--max-model-len": settings.max_model_len or serving.max_model_len,
+        "--tensor-parallel-size": settings.tensor_parallel_size,
+        "--data-parallel-size": settings.data_parallel_size,
+        "--uvicorn-log-level": "warning",
+    }
+    overrides = {
+        "--gpu-memory-utilization": settings.gpu_memory_utilization or gpus.memory_utilization,
+        "--max-num-seqs": settings.max_num_seqs,
+        "--dtype": settings.dtype,
+    }
+    extra, ignored = _without_address(settings.extra_args)
+    model = os.path.expanduser(settings.model or serving.model)
+    # Of a flag that is given twice, the last one counts.
+    argv = (*command, "serve", model, *_words(options), *serving.args, *_words(overrides), *extra)
+    return Launch(argv, _environment(command[0], settings, gpus, environ), tuple(ignored))
+
+
+def _words(options: Mapping[str, object]) -> list[str]:
+    return [word for flag, value in options.items() if value is not None for word in (flag, str(value))]
+
+
+def _without_address(args: Sequence[str]) -> tuple[list[str], list[str]]:
+    kept: list[str] = []
+    ignored: list[str] = []
+    into = kept
+    for arg in args:
+        if arg.startswith("-"):
+            flag = arg.partition("=")[0]
+            # argparse takes any unambiguous beginning of a flag.
+            into = ignored if len(flag) > 3 and any(name.startswith(flag) for name in ADDRESS_FLAGS) else kept
+        into.append(arg)
+    return kept, ignored
+
+
+def _environment(program: str, settings: ServerSettings, gpus: GpuGroup, environ: Mapping[str, str]) -> dict[str, str]:
+    inherited = {name: value for name, value in environ.items() if not name.startswith(PRIVATE_VARIABLES)}
+    # The processes of one vLLM otherwise talk to each other on the machine's public address.
+    env = DEFAULT_VARIABLES | inherited | NO_TELEMETRY | {"VLLM_HOST_IP": HOST} | settings.env
+    if gpus.ids:
+        # CUDA counts the fastest GPU first unless told otherwise; our indices are nvidia-smi's.
+        env |= {"CUDA_VISIBLE_DEVICES": ",".join(gpus.ids), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    # Kernels are compiled at first use, with the ninja of vLLM's own environment and the toolkit's nvcc.
+    folders = [os.path.dirname(program)] if os.path.isabs(program) else []
+    if cuda := env.get("CUDA_HOME"):
+        folders.append(os.path.join(cuda, "bin"))
+    env["PATH"] = os.pathsep.join(dict.fromkeys([*folders, *(env.get("PATH") or os.defpath).split(os.pathsep)]))
+    return env

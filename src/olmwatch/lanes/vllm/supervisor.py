@@ -1,0 +1,225 @@
+"""Keeps one vLLM up."""
+
+import asyncio
+import os
+import re
+import shlex
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from enum import StrEnum, auto
+from typing import Any
+
+from loguru import logger
+
+from olmwatch.engines.protocol import Serving
+from olmwatch.lanes.gpus import GpuGroup
+from olmwatch.lanes.vllm import health, ports
+from olmwatch.lanes.vllm.child import Child, running
+from olmwatch.lanes.vllm.command import HOST, Launch, plan_launch
+from olmwatch.lanes.vllm.diagnosis import Cause, Failure, cannot_run, diagnose, port_taken
+from olmwatch.lanes.vllm.transcript import Transcript
+from olmwatch.settings.schema import ServerSettings
+
+FIRST_PAUSE_SECONDS = 1.0
+LONGEST_PAUSE_SECONDS = 120.0
+STABLE_SECONDS = 60.0
+
+
+class ServerState(StrEnum):
+    LOADING = auto()
+    READY = auto()
+    DOWN = auto()  # Dead, and waiting to be started again.
+    UNLOADED = auto()
+
+
+def pause_after(setbacks: int) -> float:
+    """How long to wait after this many failures with no stable spell between them."""
+    return min(FIRST_PAUSE_SECONDS * 2.0 ** min(setbacks - 1, 32), LONGEST_PAUSE_SECONDS)
+
+
+class Supervisor:
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str],
+        settings: ServerSettings,
+        serving: Serving,
+        gpus: GpuGroup,
+        port: int | None,
+    ) -> None:
+        self.name = name
+        self.state = ServerState.LOADING
+        self.problem: str | None = None  # The last failure and its remedy, until vLLM is ready again.
+        self.restarts = 0  # Starts that followed a failure.
+        self.failed_starts = 0  # In a row.
+        self.hopeless = False
+        self.on_change: Callable[[], None] = lambda: None
+        self._command = command
+        self._settings = settings
+        self._serving = serving
+        self._gpus = gpus
+        self._any_port = port is None
+        self._port = port or ports.free_port()
+        self._child: Child | None = None
+        self._interrupted = asyncio.Event()  # The run, or the pause, that is under way should end.
+        self._ready_at: float | None = None
+        self._setbacks = 0
+        self._on_one_gpu = False
+        self._reported: set[str] = set()
+
+    @property
+    def url(self) -> str:
+        """It may change while vLLM is not ready, if the port was ours to choose."""
+        return f"http://{HOST}:{self._port}/v1"
+
+    @property
+    def pid(self) -> int | None:
+        return self._child.pid if self._child else None
+
+    def restart(self, reason: str) -> None:
+        """Replace a server that is hung. Only one that is ready can be."""
+        if self.state is ServerState.READY:
+            self._interrupted.set()
+            self._fail(Failure(Cause.OTHER, reason))
+
+    def unload(self) -> None:
+        """End vLLM, which frees its GPUs, until `wake`."""
+        if self.state is not ServerState.UNLOADED:
+            logger.info(f"{self.name}: unloading the model.")
+            self._interrupted.set()
+            self._enter(ServerState.UNLOADED)
+
+    def wake(self) -> None:
+        if self.state is ServerState.UNLOADED:
+            self._interrupted.set()
+            self._enter(ServerState.LOADING)
+
+    async def run(self) -> None:
+        """Keep vLLM up until cancelled."""
+        if ignored := self._launch().ignored:
+            logger.warning(
+                f"{self.name}: ignoring {shlex.join(ignored)} in server.extra_args. "
+                "vLLM listens only on loopback, at server.port."
+            )
+        try:
+            while True:
+                self._interrupted.clear()
+                match self.state:
+                    case ServerState.UNLOADED:
+                        await self._interrupted.wait()
+                    case ServerState.DOWN:
+                        await self._pause()
+                    case _:
+                        await self._run_once()
+        finally:
+            self._enter(ServerState.DOWN)
+
+    async def _pause(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(pause_after(self._setbacks)):
+                await self._interrupted.wait()
+        if self.state is ServerState.DOWN:
+            self.restarts += 1
+            self._enter(ServerState.LOADING)
+
+    async def _run_once(self) -> None:
+        self._ready_at = None
+        try:
+            if self._any_port and not ports.is_free(self._port):
+                self._port = ports.free_port()
+            if ports.is_free(self._port):
+                await self._run_child()
+            else:
+                self._fail(port_taken(self._port))
+        except OSError as error:
+            self._fail(cannot_run(error))
+        finally:
+            self._child = None
+
+    async def _run_child(self) -> None:
+        launch, transcript = self._launch(), Transcript()
+
+        def on_output(chunk: bytes) -> None:
+            for line in transcript.add(chunk):
+                logger.debug("{}: {}", self.name, line)
+
+        logger.log(
+            "DEBUG" if self.failed_starts else "INFO",
+            f"{self.name}: starting vLLM. The first start downloads the model, and takes minutes.",
+        )
+        async with running(launch, on_output) as self._child:
+            failure = await _first(
+                self._interrupted.wait(), _until_gone(self._child, transcript), self._watch(self._child, transcript)
+            )
+            if isinstance(failure, Failure) and not self._interrupted.is_set():
+                self._fail(failure)
+
+    async def _watch(self, child: Child, transcript: Transcript) -> Failure | None:
+        started_at = time.monotonic()
+        if failure := await health.until_loaded(child, transcript, self._port, self._settings):
+            return failure
+        if self._interrupted.is_set() or child.gone.is_set():
+            await asyncio.Future()
+        transcript.lines.clear()  # Whatever it complained of while loading, it got over.
+        self._ready_at = time.monotonic()
+        self.problem, self.failed_starts, self.hopeless = None, 0, False
+        logger.info(f"{self.name}: vLLM is ready at {self.url}, after {self._ready_at - started_at:.0f} s.")
+        self._enter(ServerState.READY)
+        return await health.until_unhealthy(self._port, self._settings)
+
+    def _launch(self) -> Launch:
+        settings, gpus = self._settings, self._gpus
+        if self._on_one_gpu:
+            settings = settings.model_copy(update={"tensor_parallel_size": 1, "data_parallel_size": 1})
+            gpus = replace(gpus, ids=gpus.ids[:1])
+        return plan_launch(self._command, settings, self._serving, gpus, self._port, os.environ)
+
+    def _fail(self, failure: Failure) -> None:
+        if self._ready_at is not None:
+            if time.monotonic() - self._ready_at >= STABLE_SECONDS:
+                self._setbacks = 0
+            self._reported.clear()
+            self.problem = f"vLLM went down: {failure.message}"
+        elif failure.cause is Cause.NCCL and self._can_shrink():
+            self._on_one_gpu = True
+            self._report(f"Trying vLLM on one GPU, with parallel sizes of 1, because {failure.message}")
+            return
+        else:
+            self._on_one_gpu = False  # The model may need them all.
+            self.failed_starts += 1
+            self.hopeless = failure.hopeless
+            self.problem = f"vLLM could not start: {failure.message}"
+        self._setbacks += 1
+        self._report(self.problem)
+        self._enter(ServerState.DOWN)
+
+    def _can_shrink(self) -> bool:
+        return not self._on_one_gpu and self._settings.tensor_parallel_size * self._settings.data_parallel_size > 1
+
+    def _report(self, problem: str) -> None:
+        """Warn of each problem once, however often it comes back before vLLM has been up again."""
+        gist = re.sub(r"[\w.-]*\d[\w.-]*", "", problem)[:120]  # Sizes, pids and request ids differ each time.
+        logger.log("DEBUG" if gist in self._reported else "WARNING", f"{self.name}: {problem}")
+        self._reported.add(gist)
+
+    def _enter(self, state: ServerState) -> None:
+        if state is not self.state:
+            self.state = state
+            self.on_change()
+
+
+async def _until_gone(child: Child, transcript: Transcript) -> Failure:
+    await child.gone.wait()
+    return cannot_run(child.error) if child.error else diagnose(transcript.lines, child.status)
+
+
+async def _first(*waits: Coroutine[Any, Any, object]) -> object:
+    """The result of whichever ends first; of several, the one named first."""
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(wait) for wait in waits]
+        done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in pending:
+            task.cancel()
+    return next(task for task in tasks if task in done).result()
