@@ -1,0 +1,94 @@
+"""The types of file that can be told apart."""
+
+from enum import Enum
+
+
+class Kind(Enum):
+    """Each value completes the sentence "It is ..."."""
+
+    PDF = "a PDF"
+
+    JPEG = "a JPEG picture"
+    PNG = "a PNG picture"
+    TIFF = "a TIFF picture"
+    WEBP = "a WebP picture"
+    BMP = "a BMP picture"
+    GIF = "a GIF picture"
+    JPEG2000 = "a JPEG 2000 picture"
+    HEIC = "a HEIC picture"
+    AVIF = "an AVIF picture"
+
+    ZIP = "a ZIP archive"
+    TAR = "a tar archive"
+    TAR_GZIP = "a gzip archive"
+    TAR_BZIP2 = "a bzip2 archive"
+    TAR_XZ = "an xz archive"
+
+    WORD = "a Word document"
+    EXCEL = "an Excel workbook"
+    POWERPOINT = "a PowerPoint presentation"
+    OFFICE = "a Microsoft Office file"
+    OLD_OFFICE = "a Microsoft Office file (.doc, .xls, .ppt, .msg or one with a password)"
+    OPENDOCUMENT = "an OpenDocument file"
+    IWORK = "an Apple Pages, Numbers or Keynote file"
+    XPS = "an XPS document"
+    EPUB = "an EPUB book"
+    RTF = "an RTF document"
+    POSTSCRIPT = "a PostScript file"
+    DJVU = "a DjVu document"
+    HTML = "an HTML page"
+    XML = "an XML or SVG file"
+    EMAIL = "an e-mail"
+    TEXT = "a plain text file"
+
+    JPEG_XL = "a JPEG XL picture"
+    PHOTOSHOP = "a Photoshop picture"
+    NETPBM = "a PBM, PGM or PPM picture"
+    DICOM = "a DICOM picture"
+
+    RAR = "a RAR archive"
+    SEVEN_ZIP = "a 7z archive"
+    ZSTANDARD = "a Zstandard archive"
+
+    PROGRAM = "a program"
+    SHORTCUT = "a Windows shortcut"
+    DATABASE = "an SQLite database"
+    AUDIO = "an audio file"
+    VIDEO = "a video"
+
+    EMPTY = "empty"
+    UNKNOWN = "of an unknown type"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+PICTURES = frozenset(
+    {Kind.JPEG, Kind.PNG, Kind.TIFF, Kind.WEBP, Kind.BMP, Kind.GIF, Kind.JPEG2000, Kind.HEIC, Kind.AVIF}
+)
+ARCHIVES = frozenset({Kind.ZIP, Kind.TAR, Kind.TAR_GZIP, Kind.TAR_BZIP2, Kind.TAR_XZ})
+
+
+def refusal(kind: Kind) -> str:
+    """Why a file of a type that cannot be read was refused, as the rest of a sentence that starts with its name."""
+    match kind:
+        case Kind.EMPTY:
+            return "is empty. Copy or scan it again."
+        case Kind.UNKNOWN:
+            return "is not a PDF, a picture or an archive of a known type. Save it as a PDF and drop that."
+        case Kind.TEXT:
+            return f"is {kind}, not a PDF or a picture. It needs no OCR: open it as it is."
+        case Kind.JPEG_XL | Kind.PHOTOSHOP | Kind.NETPBM | Kind.DICOM:
+            return f"is {kind}, which cannot be read. Save it as a PNG or a JPEG and drop that."
+        case Kind.RAR | Kind.SEVEN_ZIP | Kind.ZSTANDARD:
+            return f"is {kind}, which cannot be opened. Unpack it and drop its files, or pack them as a ZIP."
+        case Kind.SHORTCUT:
+            return f"is {kind}. Drop the file that it points to."
+        case Kind.PROGRAM | Kind.DATABASE | Kind.AUDIO | Kind.VIDEO:
+            return f"is {kind}, not a document. Only PDFs, pictures and archives of them are read."
+        case _:
+            return f"is {kind}, not a PDF or a picture. Export or print it as a PDF and drop that."
+
+
+def incomplete(reason: str) -> str:
+    return f"is incomplete: {reason}. Copy or scan it again."

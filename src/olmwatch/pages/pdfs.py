@@ -1,0 +1,90 @@
+"""Opening a PDF for the first time: its password, its length, and whether it is all there. Worker side."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pypdfium2 as pdfium
+from PIL import ImageChops
+
+from olmwatch.errors import DocumentError
+from olmwatch.model import Flag, PageRef
+from olmwatch.pages import endings
+from olmwatch.pages.documents import document
+from olmwatch.pages.kinds import Kind, incomplete
+from olmwatch.pages.prepared import Prepared, too_many_pages
+from olmwatch.pages.render import render
+from olmwatch.pages.window import Window
+
+_PDFIUM_HEADER_REACH = 1024
+_PDFIUM_END_REACH = 1024  # Beyond 4 KiB it does not find the index, and guesses one.
+_CUT_SHORT = incomplete("the end of the PDF is missing")
+_DAMAGED = "is a PDF, but is damaged and cannot be opened. Scan or export it again."
+
+
+def open_pdf(source: Path, scratch: Path, passwords: tuple[str, ...], most_pages: int) -> Prepared:
+    pdf, truncated = _trimmed(source, scratch / "trimmed.pdf")
+    opened, password = _unlock(pdf, passwords, _CUT_SHORT if truncated else _DAMAGED)
+    # pdfium makes a document of whatever objects it finds. That is fine for a sloppy file, but not for half of one.
+    if truncated and not pdfium.raw.FPDF_DocumentHasValidCrossReferenceTable(opened):
+        raise DocumentError(_CUT_SHORT)
+    if len(opened) > most_pages:
+        raise DocumentError(too_many_pages(most_pages))
+    if opened.count_attachments() and _is_portfolio(pdf, password):
+        raise DocumentError("is a PDF portfolio, whose pages are only a cover. Save the files in it and drop those.")
+    flags = {
+        Flag.FILE_DAMAGED: truncated,
+        Flag.XFA_FORM: opened.get_formtype() in (pdfium.raw.FORMTYPE_XFA_FULL, pdfium.raw.FORMTYPE_XFA_FOREGROUND),
+    }
+    return Prepared(pdf, len(opened), password, tuple(flag for flag, raised in flags.items() if raised))
+
+
+def look_alike(one: PageRef, other: PageRef) -> bool:
+    """Whether two pages differ by no more than compressing one of them again would explain."""
+    first, second = (render(ref, 1000).convert("L") for ref in (one, other))
+    return first.size == second.size and not any(ImageChops.difference(first, second).histogram()[40:])
+
+
+def _trimmed(source: Path, copy: Path) -> tuple[Path, bool]:
+    """The PDF without whatever would mislead pdfium before its header and after its end; and whether it was cut off."""
+    with source.open("rb") as file:
+        window = Window(file)
+        start = endings.pdf_start(window.read(0, endings.PDF_HEADER_REACH)) or 0
+        truncated = endings.lack(window, Kind.PDF) is not None
+        written = window.unpadded_size(endings.PADDING)
+        marker = window.rfind(endings.PDF_END, start, written)
+        index = window.rfind(b"startxref", max(marker, written - 40, 0), written)
+        # A pointer to the index after the last marker means that no more than a final marker is missing.
+        end = written if marker < 0 or (index >= 0 and b"%" in window.read(index, 40)) else marker + len(endings.PDF_END)
+        if start < _PDFIUM_HEADER_REACH and window.size - end < (1 if truncated else _PDFIUM_END_REACH):
+            return source, truncated
+        file.seek(start)
+        with copy.open("wb") as trimmed:
+            shutil.copyfileobj(file, trimmed)
+    os.truncate(copy, end - start)
+    return copy, truncated
+
+
+def _unlock(pdf: Path, passwords: tuple[str, ...], if_broken: str) -> tuple[pdfium.PdfDocument, str | None]:
+    for password in (None, *passwords):
+        try:
+            return document(pdf, password), password
+        except pdfium.PdfiumError as error:
+            if error.err_code == pdfium.raw.FPDF_ERR_SECURITY:
+                raise DocumentError(
+                    "is locked with a certificate or a rights-management system. Ask its sender for an open copy."
+                ) from None
+            if error.err_code != pdfium.raw.FPDF_ERR_PASSWORD:
+                raise DocumentError(if_broken) from None
+    cause = "needs a password, and none of those that are set opens it" if passwords else "needs a password"
+    raise DocumentError(f"{cause}. Add it to the inbox's passwords setting, then run: olmwatch retry")
+
+
+def _is_portfolio(pdf: Path, password: str | None) -> bool:
+    import pikepdf  # pdfium cannot tell, and few PDFs get this far.
+
+    try:
+        with pikepdf.open(pdf, password=password or "", inherit_page_attributes=False) as opened:
+            return "/Collection" in opened.Root
+    except (pikepdf.PdfError, pikepdf.PasswordError):
+        return False
