@@ -51,7 +51,7 @@ _SIGNATURES = [
         (Kind.SHORTCUT, rb"L\0\0\0\x01\x14\x02\0"),
         (Kind.DATABASE, rb"SQLite format 3\0"),
         (Kind.AUDIO, rb"ID3[\2-\4]|\xff[\xf1\xf2\xf3\xf9\xfb]|OggS|fLaC|RIFF....WAVE|FORM....AIF|....ftypM4[AB] "),
-        (Kind.VIDEO, rb"....ftyp[ -~]{4}.{20}|\x1a\x45\xdf\xa3|RIFF....AVI |\0\0\x01[\xb3\xba]|\x30\x26\xb2\x75|FLV\1"),
+        (Kind.VIDEO, rb"....ftyp[ -~]{4}.{20}|\x1a\x45\xdf\xa3|RIFF....AVI |\0\0\x01[\xb3\xba]|\x30\x26\xb2\x75"),
     ]
 ]
 _MARKUP = [
