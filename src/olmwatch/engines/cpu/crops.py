@@ -2,9 +2,12 @@
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from olmwatch.engines.cpu.networks import Pixels, Quad, Reading
+from olmwatch.engines.cpu.networks import LINE_HEIGHT, Pixels, Quad, Reading
 
+MARGIN = LINE_HEIGHT // 4
+ACCENT_ROOM = LINE_HEIGHT // 12  # The accent of a capital may stand a little above the box.
 REACH = 0.55  # How far from its middle, in line heights, the ink of the widest character goes.
 
 
@@ -13,40 +16,75 @@ def size(quad: Quad) -> tuple[float, float]:
     return float(np.linalg.norm(quad[1] - quad[0])), float(np.linalg.norm(quad[3] - quad[0]))
 
 
+def length(quad: Quad) -> float:
+    """In line heights."""
+    width, height = size(quad)
+    return width / height
+
+
 def turned(quad: Quad, quarters: int) -> Quad:
     """The same place, to be read after so many quarter turns counter-clockwise."""
     return np.roll(quad, -quarters, axis=0)
 
 
+def start_of(quad: Quad, line_heights: float) -> Quad:
+    start = quad.copy()
+    start[[1, 2]] = quad[[0, 3]] + (quad[[1, 2]] - quad[[0, 3]]) * min(1.0, line_heights / length(quad))
+    return start
+
+
 def crop(picture: Pixels, quad: Quad) -> Pixels:
-    width, height = (max(1, round(side)) for side in size(quad))
-    corners = np.array([(0, 0), (width, 0), (width, height), (0, height)], np.float32)
-    matrix = cv2.getPerspectiveTransform(quad, corners)
-    line = cv2.warpPerspective(picture, matrix, (width, height), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
-    return shrunk(np.asarray(line, np.uint8), 48 / height)
+    """The line alone, level, at the height that the recogniser reads."""
+    # Warping skips pixels, and with them thin strokes, so large type is cut out large and then averaged down.
+    zoom = max(1, round(size(quad)[1] / LINE_HEIGHT))
+    width, height = max(1, round(length(quad) * LINE_HEIGHT)), LINE_HEIGHT + 2 * MARGIN
+    corners = np.array([(0, MARGIN), (width, MARGIN), (0, height - MARGIN)], np.float32) * np.float32(zoom)
+    matrix = cv2.getAffineTransform(quad[[0, 1, 3]], corners)
+    large = cv2.warpAffine(
+        picture, matrix, (width * zoom, height * zoom), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
+    )
+    return _without_neighbours(shrunk(np.asarray(large, np.uint8), 1 / zoom))
 
 
 def shrunk(picture: Pixels, scale: float) -> Pixels:
-    """Averaged down. The networks' own resizing skips pixels, and with them thin strokes."""
     if scale >= 1:
         return picture
     height, width = (max(1, round(side * scale)) for side in picture.shape[:2])
     return np.asarray(cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
 
 
+def _without_neighbours(line: Pixels) -> Pixels:
+    """Cut off the margins, and erase what reaches in from them: the tail of a "y" above is read as an accent."""
+    ink = _ink(line)
+    _, shapes = cv2.connectedComponents(ink.astype(np.uint8))
+    outside = np.append(shapes[: MARGIN - ACCENT_ROOM], shapes[-MARGIN - ACCENT_ROOM :])
+    own = shapes[MARGIN + LINE_HEIGHT // 3 : -MARGIN - LINE_HEIGHT // 6]  # From a small letter's top down to a comma's.
+    intruders = np.setdiff1d(outside, np.append(own, 0))
+    if len(intruders) and not ink.all():
+        erased = cv2.dilate(np.isin(shapes, intruders).astype(np.uint8), np.ones((3, 3), np.uint8))
+        line = line.copy()
+        line[erased > 0] = np.median(line[~ink][::7], axis=0)
+    return line[MARGIN:-MARGIN]
+
+
+def _ink(line: Pixels) -> NDArray[np.bool_]:
+    """Dark on light, or light on dark: whichever there is less of."""
+    _, light = cv2.threshold(cv2.cvtColor(line, cv2.COLOR_BGR2GRAY), 0, 1, cv2.THRESH_BINARY | cv2.THRESH_OTSU)
+    return np.asarray(light == (0 if light.mean() > 0.5 else 1))
+
+
 def unread_share(line: Pixels, reading: Reading) -> float:
-    """The share of a line's ink that lies far from every character that was read.
+    """The share of a line's writing that lies far from every character that was read.
 
     The recogniser skips the letters that it does not know and stays confident, so only the ink can tell.
     """
     height, width = line.shape[:2]
-    _, light = cv2.threshold(cv2.cvtColor(line, cv2.COLOR_BGR2GRAY), 0, 1, cv2.THRESH_BINARY | cv2.THRESH_OTSU)
-    ink = light == 0 if light.mean() > 0.5 else light == 1
-    # Rules, underlines and rows of dots are too thin to count.
-    inked = np.flatnonzero(ink[height // 5 : height - height // 5].sum(axis=0) > 0.15 * height)
-    if len(inked) < height / 2:
+    ink = _ink(line)[height // 8 : -height // 8]
+    inked = np.flatnonzero(ink.sum(axis=0) > 0.15 * height)
+    places = np.array([-width, *reading.places]) * width
+    unread = inked[np.abs(inked[:, None] - places).min(axis=1) > REACH * height]
+    if len(unread) < height / 2:
         return 0.0
-    if not reading.places:
-        return 1.0
-    distance = np.abs(inked[:, None] - np.array(reading.places) * width).min(axis=1)
-    return float((distance > REACH * height).mean())
+    # A cut through letters often meets two strokes or more. One through dashes, dots or a bar code meets one.
+    strokes = np.diff(ink[:, unread], axis=0, prepend=False, append=False).sum(axis=0) // 2
+    return len(unread) / len(inked) if (strokes > 1).mean() > 0.12 else 0.0

@@ -6,8 +6,13 @@ import numpy as np
 from olmwatch.engines.cpu import crops
 from olmwatch.engines.cpu.networks import Networks, Pixels, Quad
 from olmwatch.engines.cpu.pose import Pose
+from olmwatch.engines.cpu.tiles import FAINTEST_INK, STRIDE
 
-STRIDE = 32  # The detector stretches a picture whose sides are no multiple of this.
+
+def is_mostly_paper(picture: Pixels) -> bool:
+    """Whether it is one even colour with little on it, unlike a photo."""
+    sample = picture[::8, ::8, 1].astype(int)
+    return bool((np.abs(sample - np.median(sample)) <= FAINTEST_INK).mean() > 0.6)
 
 
 def find_lines(picture: Pixels, pose: Pose, size: int, networks: Networks) -> list[Quad]:

@@ -78,6 +78,11 @@ def starts_item(text: str) -> bool:
     return _LIST_MARK.match(text) is not None
 
 
+def is_list_mark(text: str) -> bool:
+    """Whether it is nothing but such a bullet or number."""
+    return any(_LIST_MARK.fullmatch(mark) for mark in (text, f"{text} "))
+
+
 def is_wide(character: str) -> bool:
     """Whether it is from Chinese or Japanese, which have no capitals and no spaces between words."""
     return unicodedata.east_asian_width(character) in ("W", "F")

@@ -4,9 +4,14 @@ import os
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib.resources import files
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from olmwatch.engines.cpu.tiles import tiles
+
+LINE_HEIGHT = 48  # The pixels of a line as the recogniser sees it.
 
 Pixels = NDArray[np.uint8]  # Rows of blue, green, red.
 Quad = NDArray[np.float32]  # Four corners as (x, y), clockwise from the top left.
@@ -32,7 +37,7 @@ class Networks:
 
         cv2.setNumThreads(1)
         models = files("rapidocr") / "models"
-        ocr = RapidOCR(
+        ocr: Any = RapidOCR(
             params={
                 "Global.log_level": "critical",
                 "EngineConfig.onnxruntime.intra_op_num_threads": min(threads, os.cpu_count() or 1),
@@ -45,7 +50,7 @@ class Networks:
                 "Det.limit_side_len": 32,
                 "Det.max_candidates": 10_000,
                 # Every line is padded to this width. The default of 320 triples the cost of a table's short cells.
-                "Rec.rec_img_shape": [3, 48, 128],
+                "Rec.rec_img_shape": [3, LINE_HEIGHT, 128],
             }
         )
         # RapidOCR's own pipeline drops the lines that it cannot read, and those are what we must flag.
@@ -53,8 +58,17 @@ class Networks:
         self._recogniser = ocr._load_rec_model()
 
     def find(self, picture: Pixels) -> list[Quad]:
-        boxes = self._detector(picture).boxes
-        return [] if boxes is None else list(boxes.astype(np.float32))
+        """The lines in a picture whose sides are multiples of `tiles.STRIDE`."""
+        # The tiles' answers are joined before lines are traced in them, so no line is cut at a seam.
+        likelihood = np.zeros(picture.shape[:2], np.float32)
+        prepare = self._detector.get_preprocess()
+        for seen, kept in tiles(picture.min(axis=2)):
+            answer = self._detector.session(prepare(picture[seen]))[0, 0]
+            top, left = kept[0].start - seen[0].start, kept[1].start - seen[1].start
+            height, width = likelihood[kept].shape
+            likelihood[kept] = answer[top : top + height, left : left + width]
+        quads, _ = self._detector.postprocess_op(likelihood[None, None], likelihood.shape)
+        return list(quads.astype(np.float32))
 
     def read(self, line: Pixels) -> Reading:
         from rapidocr.ch_ppocr_rec import TextRecInput

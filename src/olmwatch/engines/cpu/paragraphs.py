@@ -5,10 +5,11 @@ from enum import Enum, auto
 from itertools import pairwise
 
 from olmwatch.engines.cpu.hyphens import join_wrapped, words_of
-from olmwatch.engines.cpu.lines import Line, Row, is_wide, starts_item
+from olmwatch.engines.cpu.lines import Line, Row, is_list_mark, is_wide, starts_item, usual_height
 from olmwatch.engines.cpu.order import SHORTEST_PROSE, Passage
 
 CELL_GAP = "  "
+PARAGRAPH_SPACING = 1.4  # Times the usual distance between lines.
 SENTENCE_ENDS = tuple(".!?:。！？")  # noqa: RUF001
 CLOSERS = "\"')]”’»"  # noqa: RUF001
 
@@ -32,22 +33,26 @@ def text_of(passages: Sequence[Passage]) -> str:
 
 def _joined(passages: Sequence[Passage]) -> Iterator[tuple[Joint, Line]]:
     """Each row as one line, with the joint that comes before it."""
-    open_ended = False
+    unfinished: Line | None = None
     for passage in passages:
         rows = [_as_line(row) for row in passage]
         spacing = _usual_spacing(rows)
-        joint = Joint.WRAP if open_ended and rows[0].text[0].islower() else Joint.PARAGRAPH
+        joint = Joint.WRAP if unfinished and _goes_on_in_next_column(unfinished, rows[0]) else Joint.PARAGRAPH
         for index, row in enumerate(rows):
             if index:
                 joint = _joint(rows, index, spacing, after=joint)
             yield joint, row
-        open_ended = joint is Joint.WRAP and not _ends_sentence(rows[-1].text)
+        unfinished = rows[-1] if joint is Joint.WRAP else None
+
+
+def _goes_on_in_next_column(last: Line, first: Line) -> bool:
+    return first.top < last.top and _in_mid_sentence(last, first)
 
 
 def _as_line(row: Row) -> Line:
     text = row[0].text
     for before, line in pairwise(row):
-        apart = (line.left - before.right > line.height and not starts_item(f"{text} ")) or CELL_GAP in text
+        apart = line.left - before.right > 0.75 * line.height and not is_list_mark(text)
         text += (CELL_GAP if apart else " ") + line.text
     widest = max(row, key=lambda line: line.width)
     return Line(text, row[0].left, widest.top, max(line.right for line in row), widest.bottom)
@@ -66,33 +71,34 @@ def _usual_spacing(rows: Sequence[Line]) -> float:
 
 def _joint(rows: Sequence[Line], index: int, spacing: float, after: Joint) -> Joint:
     above, below = rows[index - 1], rows[index]
-    height = (above.height + below.height) / 2
-    if _spacing(above, below) > 1.4 * spacing * height:
-        return Joint.PARAGRAPH
+    nearby = rows[max(0, index - 3) : index + 3]
+    height = usual_height(nearby)  # One line's box is a poor measure: it grows with every tall letter.
+    distance = _spacing(above, below) / (spacing * height)
     if CELL_GAP in above.text or CELL_GAP in below.text or starts_item(below.text):
-        return Joint.LINE
-    if max(above.height, below.height) > 1.6 * min(above.height, below.height):
-        return Joint.PARAGRAPH
+        return Joint.PARAGRAPH if distance > PARAGRAPH_SPACING else Joint.LINE
+    room = _room_left(above, below, margin=max(row.right for row in nearby))
+    if _in_mid_sentence(above, below) and above.length >= SHORTEST_PROSE and room < 0.3 * above.width and distance < 2:
+        return Joint.WRAP
     indented = 0.5 * height < below.left - above.left < 4 * height and not starts_item(above.text)
-    if indented and _ends_sentence(above.text):
+    resized = max(above.height, below.height) > 1.6 * min(above.height, below.height)
+    if distance > PARAGRAPH_SPACING or resized or (indented and _ends_sentence(above.text)):
         return Joint.PARAGRAPH
-    nearby = rows[max(0, index - 3) : index + 2]
-    if _wrapped(above, below, margin=max(row.right for row in nearby), in_paragraph=after is Joint.WRAP):
+    # The longest line of an address or a list is as full as any line of a paragraph, but it is shorter.
+    if room < height and above.length >= SHORTEST_PROSE * (1 if after is Joint.WRAP else 2.5):
         return Joint.WRAP
     return Joint.PARAGRAPH if after is Joint.WRAP and _ends_sentence(above.text) else Joint.LINE
 
 
-def _wrapped(above: Line, below: Line, margin: float, in_paragraph: bool) -> bool:
-    """Whether `above` ended only because the first word of `below` did not fit."""
-    if above.length < SHORTEST_PROSE:
-        return False
+def _room_left(above: Line, below: Line, margin: float) -> float:
+    """What would be left of the line above if it took the first word of the line below."""
     first_word = below.text[0] if is_wide(below.text[0]) else below.text.split()[0]
-    needed = below.width * (len(first_word) + 1) / len(below.text)
-    room = margin - above.right - needed
-    if below.text[0].islower() and not _ends_sentence(above.text):
-        return room < 0.3 * above.width
-    # The longest line of an address or a list is as full as any line of a paragraph, but it is shorter.
-    return room < above.height and (in_paragraph or above.length >= 2.5 * SHORTEST_PROSE)
+    return margin - above.right - below.width * (len(first_word) + 1) / len(below.text)
+
+
+def _in_mid_sentence(above: Line, below: Line) -> bool:
+    first_word = below.text.split()[0]
+    is_address = "@" in first_word or "." in first_word[:-1]
+    return first_word[0].islower() and not is_address and not _ends_sentence(above.text)
 
 
 def _ends_sentence(text: str) -> bool:

@@ -3,9 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from olmwatch.engines.cpu.lines import Line
 from olmwatch.model import Box
+
+MOST_SKEW = 20.0  # Degrees.
 
 Point = tuple[float, float]
 
@@ -17,6 +20,10 @@ class Pose:
     width: int
     height: int
     degrees: float = 0.0
+
+    @classmethod
+    def level(cls, shape: Sequence[int]) -> Self:
+        return cls(width=shape[1], height=shape[0])
 
     @property
     def rotation(self) -> int:
@@ -39,6 +46,15 @@ class Pose:
         return Box(*(round(edge, 5) for edge in (min(xs), min(ys), max(xs), max(ys))))
 
 
+@dataclass(frozen=True, slots=True)
+class Sheet:
+    """Everything that was found on a page, read or not."""
+
+    pose: Pose
+    lines: Sequence[Line]
+    asides: Sequence[Line] = ()  # What runs another way: a stamp up the margin, the labels of a chart.
+
+
 def _turn(x: float, y: float, degrees: float) -> Point:
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     return x * cos + y * sin, y * cos - x * sin
@@ -50,12 +66,20 @@ def prevailing_slant(strokes: Sequence[Point]) -> float:
     A stroke is the long side of a line. It does not say which of its ends the line starts at.
     """
     slants = [((math.degrees(math.atan2(y, x)) + 45) % 180 - 45, math.hypot(x, y)) for x, y in strokes]
+    square = [(slant, length) for slant, length in slants if abs((slant + 45) % 90 - 45) <= MOST_SKEW]
+    # Slanted labels on a chart do not make the page slanted, unless there is next to nothing else.
+    if _total(square) > 0.1 * _total(slants):
+        slants = square
     level = [(slant, length) for slant, length in slants if slant < 45]
     steep = [(slant, length) for slant, length in slants if slant >= 45]
-    most = sorted(max(level, steep, key=lambda group: sum(length for _, length in group)))
-    remaining = sum(length for _, length in most) / 2
+    most = sorted(max(level, steep, key=_total))
+    remaining = _total(most) / 2
     for slant, length in most:
         remaining -= length
         if remaining <= 0:
             return slant
     return 0.0
+
+
+def _total(slants: Sequence[tuple[float, float]]) -> float:
+    return sum(length for _, length in slants)

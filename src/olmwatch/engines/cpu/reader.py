@@ -2,16 +2,21 @@
 
 import numpy as np
 
-from olmwatch.engines.cpu import networks
+from olmwatch.engines.cpu import networks, ocr
 from olmwatch.engines.cpu.doubts import believable, flags_for
 from olmwatch.engines.cpu.engine import MODEL, NAME, OcrRequest
-from olmwatch.engines.cpu.ocr import Sheet, scan
+from olmwatch.engines.cpu.finding import find_lines, is_mostly_paper
+from olmwatch.engines.cpu.networks import Pixels
 from olmwatch.engines.cpu.order import reading_order
 from olmwatch.engines.cpu.paragraphs import text_of
-from olmwatch.model import Block, PageResult
+from olmwatch.engines.cpu.pose import Pose, Sheet
+from olmwatch.model import Block, PageRef, PageResult
 from olmwatch.pages.render import render
 
 DETAIL = 2  # Finding lines costs by the pixel and reading them by the line, so reading gets a finer picture for free.
+LARGEST_PICTURE = 6400  # Pixels on the longer side, unless the settings ask for more.
+SMALL_PRINT = 13  # Lines of fewer pixels than this merge or go unseen.
+TOLERATED_SKEW = 1.0  # Degrees. With more, short words get boxes at the wrong angle and close lines merge.
 
 
 def read_page(request: OcrRequest) -> PageResult:
@@ -19,13 +24,23 @@ def read_page(request: OcrRequest) -> PageResult:
 
 
 def sheet_of(request: OcrRequest) -> Sheet:
-    picture = np.ascontiguousarray(np.asarray(render(request.page, DETAIL * request.picture_size))[:, :, ::-1])
-    return scan(picture, request.picture_size, networks.load(request.threads))
+    nets, size = networks.load(request.threads), request.picture_size
+    picture = _draw(request.page, size)
+    quads = find_lines(picture, Pose.level(picture.shape), size, nets)
+    too_small = ocr.usual_thickness(quads) < SMALL_PRINT * DETAIL if quads else is_mostly_paper(picture)
+    if too_small and 2 * size * DETAIL <= LARGEST_PICTURE:
+        size *= 2
+        picture = _draw(request.page, size)
+        quads = find_lines(picture, Pose.level(picture.shape), size, nets)
+    pose = ocr.find_pose(picture, quads, nets)
+    if abs(pose.degrees) > TOLERATED_SKEW:
+        quads = find_lines(picture, pose, size, nets)
+    return ocr.read_lines(picture, quads, pose, nets)
 
 
 def result_of(sheet: Sheet) -> PageResult:
-    passages = reading_order([line for line in sheet.lines if believable(line)])
-    passages += [[[line]] for line in sheet.sideways if believable(line)]
+    passages = reading_order(believable(sheet.lines))
+    passages += [[[line]] for line in believable(sheet.asides)]
     lines = [line for passage in passages for row in passage for line in row]
     return PageResult(
         text_of(passages),
@@ -35,3 +50,8 @@ def result_of(sheet: Sheet) -> PageResult:
         rotation=sheet.pose.rotation,
         blocks=tuple(Block(line.text, sheet.pose.box(line), confidence=round(line.confidence, 3)) for line in lines),
     )
+
+
+def _draw(page: PageRef, size: int) -> Pixels:
+    image = render(page, max(size, min(DETAIL * size, LARGEST_PICTURE)))
+    return np.frombuffer(image.tobytes("raw", "BGR"), np.uint8).reshape(image.height, image.width, 3)
