@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import sys
+import time
 
 from aiohttp import web
 
@@ -25,13 +26,20 @@ class Server:
     def frozen(self):
         return self.launch <= self.behaviour.frozen_launches
 
+    @property
+    def engine_dead(self):
+        return self.engine.returncode is not None
+
     def run(self, listener):
         asyncio.run(self._serve(listener))
 
-    def crash(self):
-        print("ERROR EngineCore encountered a fatal error.", file=sys.stderr, flush=True)
+    def kill_engine(self):
         self.engine.kill()
         self.engine.wait()
+
+    def crash(self):
+        print("ERROR EngineCore encountered a fatal error.", file=sys.stderr, flush=True)
+        self.kill_engine()
         os._exit(1)
 
     def authorized(self, request):
@@ -54,12 +62,18 @@ class Server:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         await web.SockSite(runner, listener, backlog=2048).start()
         print("INFO:     Application startup complete.", flush=True)
-        while not stop.is_set():
-            if self.engine.poll() is not None:
-                self.crash()
-            self._refresh()
-            await asyncio.sleep(2 * TICK)
+        await self._run_until(lambda: stop.is_set() or self.engine_dead)
+        if self.engine_dead:
+            # vLLM outlives its engine for a moment, and then exits with 0 as if all were well.
+            print(f"ERROR vllm.v1.engine.exceptions.EngineDeadError: {wire.ENGINE_DEAD}", file=sys.stderr, flush=True)
+            died = time.monotonic()
+            await self._run_until(lambda: stop.is_set() or time.monotonic() > died + self.behaviour.linger_seconds)
         await runner.cleanup()
+
+    async def _run_until(self, condition):
+        while not condition():
+            await asyncio.sleep(2 * TICK)
+            self._refresh()
 
     @web.middleware
     async def _refreshed(self, request, handler):
@@ -70,6 +84,7 @@ class Server:
 
     def _refresh(self):
         self.behaviour = self.folder.behaviour()
+        self.engine.poll()
         self.slots.resize(min(self.behaviour.slots, self.options.max_num_seqs or self.behaviour.slots))
         while len(self._foreigners) < self.behaviour.foreign_load:
             self._foreigners.append(asyncio.create_task(self._foreigner()))
@@ -86,7 +101,7 @@ class Server:
                     self.tokens += 1
 
     async def _health(self, request):
-        return web.Response()
+        return web.Response(status=503 if self.engine_dead else 200)
 
     async def _version(self, request):
         return web.json_response({"version": self.behaviour.version})

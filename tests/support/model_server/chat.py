@@ -25,6 +25,7 @@ class Chat:
         self.id = f"chatcmpl-{uuid.uuid4().hex}"
         self.stream = self.fault = None
         self.tokens = 0
+        self.max_tokens = body.get("max_completion_tokens") or body.get("max_tokens")
         try:
             self.sight, self.flaw = generation.look(body), None
         except (ValueError, OSError, KeyError, TypeError) as error:
@@ -52,8 +53,10 @@ class Chat:
             raise Refusal(404, f"The model `{model}` does not exist.")
         if status:
             raise Refusal(status)
-        if self.flaw:
-            raise Refusal(400, self.flaw)
+        self.require_engine()
+        room = self.server.options.max_model_len
+        if flaw := self.flaw or wire.overflow(self.sight.prompt_tokens, self.max_tokens, room):
+            raise Refusal(400, flaw)
         self.fault = self.server.folder.spend_fault(self.key)
         if self.fault == "error":
             raise Refusal(500)
@@ -61,16 +64,22 @@ class Chat:
             raise Refusal(400, "cannot identify image file")
 
     async def generate(self):
-        limit = self.body.get("max_completion_tokens") or self.body.get("max_tokens") or 8000
-        tokens, finish = generation.reply(self.sight, self.fault, self.server.behaviour.texts.get(self.key), limit)
-        completion = wire.Completion(self.id, self.server.names[0], self.body.get("stream_options") or {})
+        room = self.server.options.max_model_len - self.sight.prompt_tokens
+        said = self.server.behaviour.texts.get(self.key)
+        tokens, finish = generation.reply(self.sight, self.fault, said, self.max_tokens or room)
+        options = self.body.get("stream_options") or {}
+        completion = wire.Completion(self.id, self.server.names[0], self.sight.prompt_tokens, options)
         if self.body.get("stream"):
             # vLLM sends the headers at once, and nothing more until the first token.
             self.stream = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
             await self.stream.prepare(self.request)
         async with self.server.slots.take():
             self.log(started=time.time(), fault=self.fault)
-            await self.speak(tokens, completion)
+            async for token in self.paced(tokens):
+                if self.stream is not None and self.tokens == 1:
+                    await self.stream.write(completion.opening())
+                if self.stream is not None and self.tokens < len(tokens):
+                    await self.stream.write(completion.piece(token, self.tokens))
         if self.fault == "reset":
             self.end("error", None)
             self.request.transport.abort()
@@ -79,39 +88,46 @@ class Chat:
         self.end("answered", 200)
         if self.stream is None:
             return web.json_response(completion.whole("".join(tokens), finish, self.tokens))
-        return await self.close_stream(completion.closing(finish, self.tokens))
+        return await self.close_stream(completion.closing("".join(tokens[-1:]), finish, self.tokens))
 
-    async def speak(self, tokens, completion):
+    async def paced(self, tokens):
         looping = self.fault == "loop" and self.stream is not None
         pause = 1 / self.server.behaviour.loop_rate if looping else self.server.behaviour.seconds / max(1, len(tokens))
         due = time.monotonic()
         for token in tokens[: len(tokens) // 2] if self.fault in MIDWAY_FAULTS else tokens:
             while self.fault == "hang" or self.server.frozen or self.key in self.server.behaviour.held:
-                await asyncio.sleep(TICK)
+                await self.sleep(TICK)
                 due = time.monotonic()
             # A loop never catches up after a delay: the burst would be charged to the client that cuts it.
             due = (max(due, time.monotonic() - TICK) if looping else due) + pause
-            await asyncio.sleep(due - time.monotonic())
+            if self.fault == "engine_crash":
+                self.server.kill_engine()
+            await self.sleep(due - time.monotonic())
             if self.fault == "crash":
                 self.server.crash()
-            if self.stream is not None:
-                opening = b"" if self.tokens else completion.opening()
-                await self.stream.write(opening + completion.piece(token, self.tokens + 1))
             self.tokens += 1
             self.server.tokens += 1
-        if self.fault == "hang_midway":
-            await asyncio.Event().wait()
+            yield token
+        while self.fault == "hang_midway":
+            await self.sleep(TICK)
         if self.fault == "stream_error":
-            raise Refusal(500, "EngineCore encountered an issue. See stack trace (above) for the root cause.")
+            raise Refusal(500, wire.ENGINE_DEAD)
+
+    async def sleep(self, seconds):
+        await asyncio.sleep(seconds)
+        self.require_engine()
+
+    def require_engine(self):
+        if self.server.engine_dead:
+            raise Refusal(500, wire.ENGINE_DEAD)
 
     async def refuse(self, refusal):
-        error = wire.error(refusal.status, refusal.message)
         self.end("error", refusal.status)
         if self.stream is not None:
-            return await self.close_stream(wire.event(error) + wire.DONE)
+            return await self.close_stream(wire.event(wire.stream_error(refusal.message)) + wire.DONE)
         retry_after = self.server.behaviour.retry_after
         headers = {} if retry_after is None else {"Retry-After": str(retry_after)}
-        return web.json_response(error, status=refusal.status, headers=headers)
+        return web.json_response(wire.error(refusal.status, refusal.message), status=refusal.status, headers=headers)
 
     async def close_stream(self, data):
         try:

@@ -1,19 +1,30 @@
-"""The arguments of `vllm serve`."""
+"""The arguments of `vllm serve`. Those that the recorded version lacks are refused."""
 
 import argparse
+import re
+from pathlib import Path
+
+RECORDINGS = Path(__file__).parents[2] / "recordings"
+SHORT_FLAGS = ("-tp", "-dp", "-pp", "-q", "-O")
+UNDERSTOOD = {
+    "--host": {},
+    "--port": {"type": int, "default": 8000},
+    "--uds": {},
+    "--served-model-name": {"nargs": "+"},
+    "--max-num-seqs": {"type": int},
+    "--max-model-len": {"type": int, "default": 16384},
+    "--api-key": {"nargs": "+"},
+}
 
 
 def parse(argv, version):
-    parser = argparse.ArgumentParser(prog="vllm serve", allow_abbrev=False)
+    parser = argparse.ArgumentParser(prog="vllm", usage="vllm serve [model_tag] [options]", add_help=False)
     parser.add_argument("model")
-    parser.add_argument("--host")
-    parser.add_argument("--port", type=int, default=8000)
-    parser.add_argument("--uds")
-    parser.add_argument("--served-model-name", nargs="+")
-    parser.add_argument("--max-num-seqs", type=int)
-    parser.add_argument("--max-model-len", type=int, default=16384)
-    parser.add_argument("--api-key", nargs="+")
-    options, others = parser.parse_known_args(argv)
-    if version != "0.11.2" and "--disable-log-requests" in others:
-        parser.error("unrecognized arguments: --disable-log-requests")
-    return options
+    for flag in [*(RECORDINGS / f"vllm-{version}" / "serve-flags.txt").read_text().split(), *SHORT_FLAGS]:
+        parser.add_argument(flag, **UNDERSTOOD.get(flag, {"nargs": "*"}))
+    return parser.parse_args([_plain(word) for word in argv])
+
+
+def _plain(word):
+    """vLLM also takes --max_model_len, and --limit-mm-per-prompt.image for one key of a JSON value."""
+    return re.sub(r"^(--[\w-]+)(\.[\w.-]+)?", lambda flag: flag[1].replace("_", "-"), word)

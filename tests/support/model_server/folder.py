@@ -19,7 +19,8 @@ class Behaviour:
     retry_after: float | str | None = None
     foreign_load: int = 0  # Other clients, each of which always has one request running or queued.
     load_seconds: float = 0.0
-    version: str = "0.11.2"
+    linger_seconds: float = 0.5  # From the engine's death to the server's exit.
+    version: str = "0.11.2"  # One of tests/recordings.
     startup_failure: str | None = None  # Print this and exit with 1,
     failing_launches: int | None = None  # in launches up to this one, or in all.
     frozen_launches: int = 0  # Launches up to this one generate nothing.

@@ -14,7 +14,7 @@ from tests.support.documents import identify, model_text
 UNIDENTIFIED = "Model text of an unknown picture."
 GARBAGE = "I am sorry, but I cannot help with this picture."
 LOOP = " The same sentence comes round again and again."
-PROMPT_TOKENS = 1500
+TEMPLATE_TOKENS, PICTURE_TOKENS = 8, 860
 # About the size of real tokens: a short word with its space, one digit, a few marks or a run of white space.
 TOKEN = re.compile(r" ?[^\W\d_]{1,8}|\d| ?(?:[^\w\s]|_){1,4}|\s{1,8}")
 
@@ -27,18 +27,28 @@ class Sight:
     correction: int | None = None
     size: tuple[int, int] | None = None
 
+    @property
+    def prompt_tokens(self):
+        words = sum(len(part.get("text", "").split()) for part in _parts(self.body))
+        return TEMPLATE_TOKENS + words + (PICTURE_TOKENS if self.size else 0)
+
 
 def look(body):
     """Raises ValueError or OSError if the picture cannot be decoded."""
     body = copy.deepcopy(body)
-    contents = [message["content"] for message in body["messages"] if isinstance(message["content"], list)]
-    for part in itertools.chain(*contents):
+    for part in _parts(body):
         if part["type"] == "image_url":
             kind, comma, data = part["image_url"]["url"].partition(",")
             part["image_url"]["url"] = kind + comma
             png = base64.b64decode(data)
             return Sight(body, *identify(png) or (), size=Image.open(io.BytesIO(png)).size)
     return Sight(body)
+
+
+def _parts(body):
+    for message in body["messages"]:
+        content = message["content"]
+        yield from [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def tokenize(text):
@@ -59,6 +69,7 @@ def reply(sight, fault, said, max_tokens):
         return list(itertools.islice(itertools.chain(tokens, itertools.cycle(tokenize(LOOP))), max_tokens)), "length"
     if fault == "length":
         return tokens[:-2][:max_tokens], "length"
+    tokens.append("")  # The end of the text is a token too.
     return tokens[:max_tokens], "length" if len(tokens) > max_tokens else "stop"
 
 

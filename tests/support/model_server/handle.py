@@ -25,7 +25,8 @@ FAULTS = {
     "hang_midway": "falls silent after half of the reply",
     "reset": "drops the connection after half of the reply",
     "stream_error": "sends an error event after half of the reply",
-    "crash": "the server and its engine die",
+    "crash": "the server and its engine die at once",
+    "engine_crash": "the engine dies; the server fails every request, and soon exits",
     "always_sideways": "asks for a quarter turn, whichever way up the page is",
 }
 

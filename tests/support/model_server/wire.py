@@ -4,10 +4,9 @@ import json
 import time
 from http import HTTPStatus
 
-from tests.support.model_server.generation import PROMPT_TOKENS
-
 DONE = b"data: [DONE]\n\n"
-ERROR_TYPES = {400: "BadRequestError", 404: "NotFoundError", 500: "InternalServerError"}
+ERROR_TYPES = {400: "BadRequestError", 404: "NotFoundError"}
+ENGINE_DEAD = "EngineCore encountered an issue. See stack trace (above) for the root cause."
 
 
 def event(data):
@@ -20,6 +19,21 @@ def error(status, message=None):
     phrase = HTTPStatus(status).phrase
     kind = ERROR_TYPES.get(status, phrase)
     return {"error": {"message": message or phrase, "type": kind, "param": None, "code": status}}
+
+
+def stream_error(message):
+    """vLLM calls whatever goes wrong in a stream a bad request, even the death of its own engine."""
+    return error(400, message)
+
+
+def overflow(prompt_tokens, max_tokens, max_model_len):
+    """Why a request does not fit the model, or None if it does."""
+    limit = f"This model's maximum context length is {max_model_len} tokens"
+    if prompt_tokens >= max_model_len:
+        return f"{limit}. However, your request has {prompt_tokens} input tokens."
+    if prompt_tokens + (max_tokens or 0) > max_model_len:
+        return f"'max_tokens' or 'max_completion_tokens' is too large: {max_tokens}. {limit}."
+    return None
 
 
 def models(names, root, max_model_len):
@@ -44,7 +58,8 @@ def metrics(model, slots, tokens):
 class Completion:
     """The messages of one reply."""
 
-    def __init__(self, request_id, model, stream_options):
+    def __init__(self, request_id, model, prompt_tokens, stream_options):
+        self._prompt_tokens = prompt_tokens
         self._head = {"id": request_id, "object": "chat.completion.chunk", "created": int(time.time()), "model": model}
         self._final_usage = stream_options.get("include_usage")
         self._running_usage = self._final_usage and stream_options.get("continuous_usage_stats")
@@ -55,20 +70,20 @@ class Completion:
     def piece(self, text, tokens):
         return self._chunk({"content": text}, tokens, finish_reason=None, token_ids=None)
 
-    def closing(self, finish, tokens):
-        last = self._chunk({"content": ""}, tokens, finish_reason=finish, stop_reason=None, token_ids=None)
-        usage = event(self._head | {"choices": [], "usage": _usage(tokens)}) if self._final_usage else b""
+    def closing(self, text, finish, tokens):
+        last = self._chunk({"content": text}, tokens, finish_reason=finish, stop_reason=None, token_ids=None)
+        usage = event(self._head | {"choices": [], "usage": self._usage(tokens)}) if self._final_usage else b""
         return last + usage + DONE
 
     def whole(self, text, finish, tokens):
         message = {"role": "assistant", "content": text}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": finish, "stop_reason": None}
-        return self._head | {"object": "chat.completion", "choices": [choice], "usage": _usage(tokens)}
+        return self._head | {"object": "chat.completion", "choices": [choice], "usage": self._usage(tokens)}
 
     def _chunk(self, delta, tokens, **fields):
-        usage = {"usage": _usage(tokens)} if self._running_usage else {}
+        usage = {"usage": self._usage(tokens)} if self._running_usage else {}
         return event(self._head | {"choices": [{"index": 0, "delta": delta, "logprobs": None, **fields}]} | usage)
 
-
-def _usage(tokens):
-    return {"prompt_tokens": PROMPT_TOKENS, "total_tokens": PROMPT_TOKENS + tokens, "completion_tokens": tokens}
+    def _usage(self, tokens):
+        prompt = self._prompt_tokens
+        return {"prompt_tokens": prompt, "total_tokens": prompt + tokens, "completion_tokens": tokens}
