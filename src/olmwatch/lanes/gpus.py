@@ -9,14 +9,14 @@ from loguru import logger
 
 from olmwatch.engines.protocol import Serving
 from olmwatch.errors import SettingsError
-from olmwatch.settings.schema import GIB, ServerSettings
+from olmwatch.settings.schema import GIB, MIB, ServerSettings
 
 T = TypeVar("T")
 
-# vLLM refuses to start unless this share of the GPU is free. It is 0.9 in 0.11.2, and higher in later versions.
+# vLLM refuses to start unless this share of the GPU is free. It is 0.9 in 0.11.2, and up to 0.92 in 0.35.0.
 VLLM_DEFAULT_UTILIZATION = 0.92
-# vLLM looks at free memory only after its own CUDA context has taken some.
-HEADROOM = GIB
+# vLLM looks at free memory only after its own CUDA context has taken some (518 MiB on an H200).
+HEADROOM = 768 * MIB
 
 
 @dataclass(frozen=True, slots=True)
@@ -245,7 +245,7 @@ def _describe(index: int, handle: object) -> Gpu:
     return Gpu(
         index=index,
         uuid=pynvml.nvmlDeviceGetUUID(handle),
-        name=pynvml.nvmlDeviceGetName(handle),
+        name=_name(handle),
         total_memory=None if memory is None else memory.total,
         free_memory=None if memory is None else memory.free,
     )
@@ -260,7 +260,7 @@ def _read(index: int, handle: object) -> GpuReading:
     millijoules = _if_supported(pynvml.nvmlDeviceGetTotalEnergyConsumption, handle)
     return GpuReading(
         index=index,
-        name=pynvml.nvmlDeviceGetName(handle),
+        name=_name(handle),
         utilization=None if rates is None else rates.gpu / 100,
         used_memory=None if memory is None else memory.used,
         total_memory=None if memory is None else memory.total,
@@ -268,6 +268,15 @@ def _read(index: int, handle: object) -> GpuReading:
         watts=None if milliwatts is None else milliwatts / 1000,
         joules=None if millijoules is None else millijoules / 1000,
     )
+
+
+def _name(handle: object) -> str:
+    import pynvml
+
+    try:
+        return str(pynvml.nvmlDeviceGetName(handle))
+    except UnicodeDecodeError:  # Some drivers for WSL garble it.
+        return "NVIDIA GPU"
 
 
 def _if_supported(query: Callable[..., Any], *args: object) -> Any:

@@ -5,9 +5,10 @@ import json
 import os
 import signal
 import socket
+import subprocess
 import sys
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -15,17 +16,48 @@ import psutil
 from olmwatch.lanes.vllm.command import Launch
 
 GUARD = Path(__file__).with_name("guard.py")
-STOP_SECONDS = 5.0
 
 
 class Child:
-    def __init__(self, guard: asyncio.subprocess.Process) -> None:
+    """Starts vLLM. Raises OSError if not even the guard can be started. End it with `stop`, then `close`."""
+
+    def __init__(self, launch: Launch, on_output: Callable[[bytes], None]) -> None:
         self.pid: int | None = None  # Of vLLM's top process.
         self.status: int | None = None  # Its exit status, or minus the signal that ended it.
         self.error: OSError | None = None  # Why it could not be run at all.
-        self.gone = asyncio.Event()  # Set once every process has ended, and all that they printed has been read.
-        self._guard = guard
+        self._launch = launch
+        self._on_output = on_output
         self._known: list[psutil.Process] = []
+        self._line, theirs = socket.socketpair()
+        with theirs:
+            try:
+                # Not asyncio's subprocess, which is killed when its loop closes: the guard must finish its job.
+                self._guard = subprocess.Popen(
+                    [sys.executable, "-I", "-S", GUARD],
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    start_new_session=True,  # Out of reach of whatever is sent to the daemon's process group.
+                )
+            except OSError:
+                self._line.close()
+                raise
+        self._follower = asyncio.create_task(self._follow())
+
+    async def wait(self) -> None:
+        """Until every process has ended, and all that they printed has been read."""
+        await asyncio.shield(self._follower)
+
+    async def stop(self, seconds: float) -> bool:
+        """Have the guard end every process, and say whether it did in time. One stuck in the driver can take long."""
+        with suppress(OSError):
+            self._line.shutdown(socket.SHUT_WR)
+        done, _ = await asyncio.wait([self._follower], timeout=seconds)
+        return bool(done)
+
+    def close(self) -> None:
+        """Stop listening. The guard takes that as the word to end whatever is left."""
+        self._follower.cancel()
 
     def census(self) -> list[psutil.Process]:
         """The processes of this run. Blocks."""
@@ -44,26 +76,32 @@ class Child:
                 total += io.read_bytes + io.write_chars
         return total
 
-    async def _follow(self, news: asyncio.StreamReader, program: str, on_output: Callable[[bytes], None]) -> None:
+    async def _follow(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            output = tasks.create_task(self._read_output(on_output))
-            await self._read_news(news, program)
+            output = tasks.create_task(self._read_output())
+            await self._talk_to_guard()
             if self.status is None:
                 self._kill_unguarded()
-            await asyncio.wait([output], timeout=1)
+            await asyncio.wait([output], timeout=2)  # A process that escaped a killed guard may hold the pipe open.
             output.cancel()
-        await self._guard.wait()
-        self.gone.set()
+        while self._guard.poll() is None:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
 
-    async def _read_output(self, on_output: Callable[[bytes], None]) -> None:
-        assert self._guard.stdout
-        while chunk := await self._guard.stdout.read(1 << 14):
-            on_output(chunk)
-            await asyncio.sleep(0)  # A flood must not keep the loop from its other work.
-        on_output(b"\n")
+    async def _read_output(self) -> None:
+        output = asyncio.StreamReader()
+        pipe, _ = await asyncio.get_running_loop().connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(output), self._guard.stdout
+        )
+        with closing(pipe):
+            while chunk := await output.read(1 << 14):
+                self._on_output(chunk)
+                await asyncio.sleep(0)  # A flood must not keep the loop from its other work.
+        self._on_output(b"\n")
 
-    async def _read_news(self, news: asyncio.StreamReader, program: str) -> None:
-        with suppress(ConnectionError):
+    async def _talk_to_guard(self) -> None:
+        news, orders = await asyncio.open_unix_connection(sock=self._line)
+        with closing(orders), suppress(ConnectionError):
+            orders.write(json.dumps({"argv": self._launch.argv, "env": dict(self._launch.env)}).encode() + b"\n")
             async for line in news:
                 match json.loads(line):
                     case {"pid": pid}:
@@ -71,44 +109,13 @@ class Child:
                     case {"status": status}:
                         self.status = status
                     case {"errno": number}:
-                        self.error = OSError(number, os.strerror(number), program)
+                        self.error = OSError(number, os.strerror(number), self._launch.argv[0])
 
     def _kill_unguarded(self) -> None:
-        """Somebody killed the guard, so its job falls to us."""
+        """If somebody killed the guard, its job falls to us."""
         if self.pid is not None:
             with suppress(OSError):
                 os.killpg(self.pid, signal.SIGKILL)
         for process in self._known:
             with suppress(psutil.Error):
                 process.kill()  # psutil knows a process by its start time too, so a reused pid is safe.
-
-
-@asynccontextmanager
-async def running(launch: Launch, on_output: Callable[[bytes], None]) -> AsyncIterator[Child]:
-    """Run vLLM for the length of the block. Raises OSError if not even the guard can be started."""
-    ours, theirs = socket.socketpair()
-    with ours:
-        with theirs:
-            guard = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-I", "-S", GUARD),
-                stdin=theirs.fileno(),
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.STDOUT,
-                start_new_session=True,  # Out of reach of whatever is sent to the daemon's process group.
-            )
-        news, orders = await asyncio.open_unix_connection(sock=ours)
-        child = Child(guard)
-        follower = asyncio.create_task(child._follow(news, launch.argv[0], on_output))
-        try:
-            orders.write(json.dumps({"argv": launch.argv, "env": dict(launch.env)}).encode() + b"\n")
-            yield child
-        finally:
-            with suppress(OSError):
-                orders.write_eof()
-            try:
-                # A process stuck in the driver cannot be killed. The guard keeps at it; we need not wait.
-                await asyncio.wait([follower], timeout=STOP_SECONDS)
-            finally:
-                follower.cancel()
-                orders.close()
-                await asyncio.sleep(0)  # The transport lets go of the socket on the loop's next turn.

@@ -37,9 +37,10 @@ def find_vllm(settings: ServerSettings) -> tuple[str, ...] | None:
     if settings.command:
         program, *args = settings.command
         program = os.path.expanduser(program)
-        return (shutil.which(program) or program, *args)
+        found = shutil.which(program)
+        return (os.path.abspath(found) if found else program, *args)
     found = shutil.which("vllm", path=os.path.dirname(sys.executable)) or shutil.which("vllm")
-    return (found,) if found else None
+    return (os.path.abspath(found),) if found else None
 
 
 def plan_launch(
@@ -90,15 +91,16 @@ def _without_address(args: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def _environment(program: str, settings: ServerSettings, gpus: GpuGroup, environ: Mapping[str, str]) -> dict[str, str]:
-    inherited = {name: value for name, value in environ.items() if not name.startswith(PRIVATE_VARIABLES)}
+    inherited = {name: value for name, value in environ.items() if not name.upper().startswith(PRIVATE_VARIABLES)}
     # The processes of one vLLM otherwise talk to each other on the machine's public address.
     env = DEFAULT_VARIABLES | inherited | NO_TELEMETRY | {"VLLM_HOST_IP": HOST} | settings.env
     if gpus.ids:
         # CUDA counts the fastest GPU first unless told otherwise; our indices are nvidia-smi's.
         env |= {"CUDA_VISIBLE_DEVICES": ",".join(gpus.ids), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    # Kernels are compiled at first use, with the ninja of vLLM's own environment and the toolkit's nvcc.
-    folders = [os.path.dirname(program)] if os.path.isabs(program) else []
+    # Kernels are compiled at first use, with the toolkit's nvcc and the ninja of vLLM's own environment.
+    path = (env.get("PATH") or os.defpath).split(os.pathsep)
+    if os.path.isabs(program) and os.path.dirname(program) not in path:
+        path.insert(0, os.path.dirname(program))
     if cuda := env.get("CUDA_HOME"):
-        folders.append(os.path.join(cuda, "bin"))
-    env["PATH"] = os.pathsep.join(dict.fromkeys([*folders, *(env.get("PATH") or os.defpath).split(os.pathsep)]))
-    return env
+        path.insert(0, os.path.join(cuda, "bin"))
+    return env | {"PATH": os.pathsep.join(path)}

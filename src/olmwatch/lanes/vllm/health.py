@@ -7,30 +7,26 @@ import aiohttp
 
 from olmwatch.lanes.vllm.child import Child
 from olmwatch.lanes.vllm.command import HOST
-from olmwatch.lanes.vllm.diagnosis import SEE_THE_LOG, Cause, Failure, port_taken
+from olmwatch.lanes.vllm.diagnosis import SEE_THE_LOG, Cause, Failure, port_taken, stuck
 from olmwatch.lanes.vllm.ports import stranger_listens
 from olmwatch.lanes.vllm.transcript import Transcript
 from olmwatch.settings.schema import MIB, ServerSettings
 
 LOADING_POLL_SECONDS = 0.25
-LOADING_REPLY_SECONDS = 5.0
+REPLY_SECONDS = 3.0
 BYTES_THAT_SHOW_PROGRESS = 4 * MIB
-REFUSALS_THAT_MEAN_DEATH = 3
+MISSES_THAT_MEAN_DEATH = 3
 
 
 async def until_loaded(child: Child, transcript: Transcript, port: int, settings: ServerSettings) -> Failure | None:
     """Wait until vLLM answers, for as long as it shows progress."""
     news, moved, progress_at = 0, 0, time.monotonic()
-    while not await _healthy(port, LOADING_REPLY_SECONDS):
+    while not await _healthy(port, REPLY_SECONDS):
         moved_now = await asyncio.to_thread(child.bytes_moved)
         if transcript.news != news or abs(moved_now - moved) >= BYTES_THAT_SHOW_PROGRESS:
             news, moved, progress_at = transcript.news, moved_now, time.monotonic()
         elif time.monotonic() - progress_at > settings.load_seconds:
-            return Failure(
-                Cause.OTHER,
-                f"it showed no progress for {settings.load_seconds:g} s. "
-                f"If it is only slow, raise server.load_seconds. {SEE_THE_LOG}",
-            )
+            return stuck(transcript.lines, settings.load_seconds)
         await asyncio.sleep(min(settings.poll_interval, LOADING_POLL_SECONDS))
     if await asyncio.to_thread(lambda: stranger_listens(port, child.census())):
         return port_taken(port)
@@ -38,26 +34,21 @@ async def until_loaded(child: Child, transcript: Transcript, port: int, settings
 
 
 async def until_unhealthy(port: int, settings: ServerSettings) -> Failure:
-    """Wait until /health fails for good. A server under load may be slow to answer, but does not refuse."""
-    refusals = 0
-    while refusals < REFUSALS_THAT_MEAN_DEATH:
+    """Wait until /health fails for good. A server under load may be slow to answer, so silence is given longer."""
+    patience = max(settings.stall_seconds / MISSES_THAT_MEAN_DEATH, REPLY_SECONDS)
+    misses = 0
+    while misses < MISSES_THAT_MEAN_DEATH:
         await asyncio.sleep(settings.poll_interval)
-        healthy = await _healthy(port, settings.stall_seconds)
-        if healthy is None:
-            return Failure(Cause.OTHER, f"it did not answer for {settings.stall_seconds:g} s. {SEE_THE_LOG}")
-        refusals = 0 if healthy else refusals + 1
-    return Failure(Cause.OTHER, f"its health check fails. {SEE_THE_LOG}")
+        misses = 0 if await _healthy(port, patience) else misses + 1
+    return Failure(Cause.OTHER, f"it runs, but fails its health check. {SEE_THE_LOG}")
 
 
-async def _healthy(port: int, seconds: float) -> bool | None:
-    """What /health says, or None if it says nothing in time."""
+async def _healthy(port: int, seconds: float) -> bool:
     try:
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=seconds), trust_env=False) as session,
             session.get(f"http://{HOST}:{port}/health", allow_redirects=False) as reply,
         ):
             return reply.status == 200
-    except TimeoutError:
-        return None
-    except (aiohttp.ClientError, OSError):
+    except (aiohttp.ClientError, OSError):  # A timeout is one too.
         return False

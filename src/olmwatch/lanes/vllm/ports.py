@@ -41,4 +41,15 @@ def stranger_listens(port: int, ours: Collection[psutil.Process]) -> bool:
         }
     except (psutil.Error, OSError):  # A sandbox may hide the kernel's tables.
         return False
+    if any(map(_hides_its_sockets, ours)):
+        listeners.discard(None)  # A socket with no known owner may then be ours.
     return bool(listeners - {process.pid for process in ours})
+
+
+def _hides_its_sockets(process: psutil.Process) -> bool:
+    """As one does that a wrapper runs as another user."""
+    try:
+        process.num_fds()
+    except psutil.Error as error:
+        return isinstance(error, psutil.AccessDenied)
+    return False

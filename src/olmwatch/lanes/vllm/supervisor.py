@@ -6,7 +6,7 @@ import re
 import shlex
 import time
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from enum import StrEnum, auto
 from typing import Any
@@ -16,15 +16,17 @@ from loguru import logger
 from olmwatch.engines.protocol import Serving
 from olmwatch.lanes.gpus import GpuGroup
 from olmwatch.lanes.vllm import health, ports
-from olmwatch.lanes.vllm.child import Child, running
+from olmwatch.lanes.vllm.child import Child
 from olmwatch.lanes.vllm.command import HOST, Launch, plan_launch
 from olmwatch.lanes.vllm.diagnosis import Cause, Failure, cannot_run, diagnose, port_taken
 from olmwatch.lanes.vllm.transcript import Transcript
 from olmwatch.settings.schema import ServerSettings
 
 FIRST_PAUSE_SECONDS = 1.0
-LONGEST_PAUSE_SECONDS = 120.0
+LONGEST_PAUSE_SECONDS = 60.0
 STABLE_SECONDS = 60.0
+CLEARING_SECONDS = 60.0
+SHUTDOWN_SECONDS = 5.0
 
 
 class ServerState(StrEnum):
@@ -145,23 +147,26 @@ class Supervisor:
             for line in transcript.add(chunk):
                 logger.debug("{}: {}", self.name, line)
 
-        logger.log(
-            "DEBUG" if self.failed_starts else "INFO",
-            f"{self.name}: starting vLLM. The first start downloads the model, and takes minutes.",
-        )
-        async with running(launch, on_output) as self._child:
-            failure = await _first(
-                self._interrupted.wait(), _until_gone(self._child, transcript), self._watch(self._child, transcript)
-            )
+        if self.problem is None:
+            logger.info(f"{self.name}: starting vLLM. That can take minutes, and longer if it must download the model.")
+        child = self._child = Child(launch, on_output)
+        try:
+            failure = await _first(self._interrupted.wait(), _death(child, transcript), self._watch(child, transcript))
             if isinstance(failure, Failure) and not self._interrupted.is_set():
                 self._fail(failure)
+            # The next vLLM needs the memory that this one holds.
+            if not await child.stop(CLEARING_SECONDS):
+                self._report("a process of vLLM cannot be killed. If nvidia-smi hangs too, reboot.")
+        finally:
+            with closing(child):
+                await child.stop(SHUTDOWN_SECONDS)
 
     async def _watch(self, child: Child, transcript: Transcript) -> Failure | None:
         started_at = time.monotonic()
         if failure := await health.until_loaded(child, transcript, self._port, self._settings):
             return failure
-        if self._interrupted.is_set() or child.gone.is_set():
-            await asyncio.Future()
+        if self._interrupted.is_set():
+            return None
         transcript.lines.clear()  # Whatever it complained of while loading, it got over.
         self._ready_at = time.monotonic()
         self.problem, self.failed_starts, self.hopeless = None, 0, False
@@ -210,8 +215,8 @@ class Supervisor:
             self.on_change()
 
 
-async def _until_gone(child: Child, transcript: Transcript) -> Failure:
-    await child.gone.wait()
+async def _death(child: Child, transcript: Transcript) -> Failure:
+    await child.wait()
     return cannot_run(child.error) if child.error else diagnose(transcript.lines, child.status)
 
 

@@ -10,7 +10,9 @@ COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # As in "(EngineCore_DP0 pid=71) ERROR 11-20 09:14:03 [core.py:842] ".
 PREFIX = re.compile(
-    r"(?:\([\w:. -]+ pid=\d+\) ?)*(?:(?P<level>[A-Z]+) \d\d-\d\d [\d:.]+ \[[^\]]*\] ?)?(?:\[rank\d+\]: ?)?"
+    r"(?:\([\w:. -]+ pid=\d+\) ?)*"
+    r"(?:(?P<level>DEBUG|INFO|WARNING|ERROR|CRITICAL):? (?:\d\d-\d\d [\d:.]+ )?(?:\[[\w./]+:\d+\] ?)?)?"
+    r"(?:\[rank\d+\]: ?)?"
 )
 
 

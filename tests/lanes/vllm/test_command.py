@@ -1,0 +1,129 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import olmwatch
+from olmwatch.engines.protocol import Serving
+from olmwatch.lanes.gpus import GpuGroup
+from olmwatch.lanes.vllm import find_vllm, plan_launch
+from olmwatch.settings.schema import ServerSettings
+
+SERVING = Serving("org/model", "short", 16384, 1, args=("--limit-mm-per-prompt", '{"video": 0}'))
+RECORDINGS = Path(__file__).parents[2] / "recordings"
+ONE_GPU = GpuGroup(("1",))
+
+
+def launch(gpus=ONE_GPU, environ=None, **settings):
+    environ = {"PATH": "/usr/bin"} | (environ or {})
+    return plan_launch(["/venv/bin/vllm"], ServerSettings(**settings), SERVING, gpus, 30024, environ)
+
+
+def value(launch, flag):
+    """As argparse sees it: the last one counts."""
+    return dict(zip(launch.argv, launch.argv[1:], strict=False)).get(flag)
+
+
+def test_by_default_the_engines_model_is_served_on_loopback_with_graphs_and_caching_left_on():
+    assert " ".join(launch().argv) == (
+        "/venv/bin/vllm serve org/model --host 127.0.0.1 --port 30024 --served-model-name short --max-model-len 16384 "
+        '--tensor-parallel-size 1 --data-parallel-size 1 --uvicorn-log-level warning --limit-mm-per-prompt {"video": 0}'
+    )
+
+
+def test_settings_beat_defaults_and_extra_arguments_beat_both():
+    chosen = launch(model="~/mine", max_model_len=4096, dtype="half", max_num_seqs=8, extra_args="--max-num-seqs 2")
+    assert chosen.argv[2] == str(Path.home() / "mine")
+    assert [value(chosen, flag) for flag in ("--max-model-len", "--dtype", "--max-num-seqs")] == ["4096", "half", "2"]
+
+
+def test_the_planned_share_of_memory_is_used_unless_the_user_set_one():
+    gpus = GpuGroup(("0",), 0.8)
+    assert value(launch(gpus), "--gpu-memory-utilization") == "0.8"
+    assert value(launch(gpus, gpu_memory_utilization=0.5), "--gpu-memory-utilization") == "0.5"
+
+
+@pytest.mark.parametrize("address", ["--host 0.0.0.0", "--host=::", "--hos 0.0.0.0", "--port 8000", "--uds /tmp/s"])
+def test_extra_arguments_cannot_move_the_server(address):
+    moved = launch(extra_args=f"--seed -1 {address} --hf-token x")
+    assert moved.argv == (*launch().argv, "--seed", "-1", "--hf-token", "x")
+    assert moved.ignored == tuple(address.split())
+
+
+@pytest.mark.parametrize("version", ["0.11.2", "0.35.0"])
+def test_real_vllm_knows_every_flag(version):
+    known = (RECORDINGS / f"vllm-{version}/serve-flags.txt").read_text().split()
+    everything = launch(gpu_memory_utilization=0.5, max_num_seqs=8, dtype="half")
+    assert {word for word in everything.argv if word.startswith("--")} <= set(known)
+
+
+def test_the_server_is_pinned_to_its_gpus_whatever_else_is_set():
+    env = launch(
+        GpuGroup(("2", "3")), {"CUDA_DEVICE_ORDER": "FASTEST_FIRST"}, env={"CUDA_VISIBLE_DEVICES": "0,1,2,3"}
+    ).env
+    assert (env["CUDA_VISIBLE_DEVICES"], env["CUDA_DEVICE_ORDER"]) == ("2,3", "PCI_BUS_ID")
+
+
+def test_without_gpus_of_its_own_the_server_sees_what_we_see():
+    assert "CUDA_VISIBLE_DEVICES" not in launch(GpuGroup()).env
+    assert launch(GpuGroup(), {"CUDA_VISIBLE_DEVICES": "3"}).env["CUDA_VISIBLE_DEVICES"] == "3"
+
+
+def test_the_environment_is_ours_with_the_settings_on_top_and_telemetry_off():
+    ours = {"HF_HOME": "/hf", "CC": "gcc", "OMP_NUM_THREADS": "4", "VLLM_NO_USAGE_STATS": "0"}
+    env = launch(environ=ours, env={"CC": "clang"}).env
+    assert (env["HF_HOME"], env["CC"], env["OMP_NUM_THREADS"]) == ("/hf", "clang", "4")
+    assert env["VLLM_NO_USAGE_STATS"] == env["HF_HUB_DISABLE_TELEMETRY"] == "1"
+
+
+@pytest.mark.parametrize(
+    "name", ["OLMWATCH_PASSWORDS", "olmwatch_server__api_key", "NOTIFY_SOCKET", "WATCHDOG_USEC", "VLLM_API_KEY"]
+)
+def test_what_is_meant_for_us_alone_is_not_passed_on(name):
+    assert name not in launch(environ={name: "secret"}).env
+
+
+def test_compilers_are_put_on_the_path_without_reordering_it():
+    assert launch(env={"CUDA_HOME": "/cuda"}).env["PATH"] == "/cuda/bin:/venv/bin:/usr/bin"
+    assert launch(environ={"PATH": "/mine:/venv/bin"}).env["PATH"] == "/mine:/venv/bin"
+
+
+def program(folder):
+    folder.mkdir(exist_ok=True)
+    (folder / "vllm").touch(0o755)
+    return str(folder / "vllm")
+
+
+def test_a_configured_command_is_used_even_if_it_is_missing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert find_vllm(ServerSettings(command="env/vllm -x")) == ("env/vllm", "-x")
+    installed = program(tmp_path / "env")
+    assert find_vllm(ServerSettings(command="env/vllm -x")) == (installed, "-x")
+
+
+def test_the_vllm_beside_python_is_preferred_to_the_one_on_the_path(tmp_path):
+    python = tmp_path / "bin/python"
+    python.parent.mkdir()
+    python.symlink_to(sys.executable)
+    env = {
+        "PATH": str(tmp_path / "path"),
+        "PYTHONPATH": os.pathsep.join([str(Path(olmwatch.__path__[0]).parent), *sys.path]),
+    }
+    script = """
+import sys
+from olmwatch.lanes.vllm import find_vllm
+from olmwatch.settings.schema import ServerSettings
+for _ in sys.stdin:
+    print(*find_vllm(ServerSettings()) or ["none"], flush=True)
+"""
+    with subprocess.Popen([python, "-c", script], env=env, stdin=-1, stdout=-1, text=True) as finder:
+
+        def found():
+            print(file=finder.stdin, flush=True)
+            return finder.stdout.readline().strip()
+
+        assert found() == "none"
+        assert program(tmp_path / "path") == found()
+        assert program(python.parent) == found()
