@@ -53,6 +53,14 @@ def shrunk(picture: Pixels, scale: float) -> Pixels:
     return np.asarray(cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
 
 
+def softened(line: Pixels) -> Pixels:
+    """Smaller and smoother, which closes the broken strokes of a fax or a worn typeface."""
+    paper = np.median(line[::4, ::4], axis=(0, 1)).tolist()
+    rim = LINE_HEIGHT // 8
+    smooth = cv2.copyMakeBorder(cv2.GaussianBlur(line, (0, 0), 1.0), rim, rim, 0, 0, cv2.BORDER_CONSTANT, value=paper)
+    return shrunk(np.asarray(smooth, np.uint8), LINE_HEIGHT / len(smooth))
+
+
 def _without_neighbours(line: Pixels) -> Pixels:
     """Cut off the margins, and erase what reaches in from them: the tail of a "y" above is read as an accent."""
     ink = _ink(line)

@@ -11,6 +11,7 @@ CONJUNCTIONS = frozenset({"and", "or", "und", "oder", "bzw", "sowie", "och", "og
 ALWAYS_HYPHENATED = frozenset({"self", "well", "non", "half"})
 
 _WORD = re.compile(r"\w+(?:-\w+)*")
+_REST_OF_ADDRESS = re.compile(r"\S+[./]\w")
 
 
 def words_of(lines: Iterable[str]) -> frozenset[str]:
@@ -29,6 +30,8 @@ def join_wrapped(text: str, line: str, words: Set[str]) -> str:
     if last.endswith(SOFT_HYPHEN):
         return text[:-1] + line
     if is_wide(last[-1]) and is_wide(line[0]):
+        return text + line
+    if "://" in last and (last.endswith("-") or (last.endswith("/") and _REST_OF_ADDRESS.match(line))):
         return text + line
     if len(last) < 2 or not last.endswith(("-", *DASHES)):
         return f"{text} {line}"

@@ -3,10 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
+from typing import Self
 
-_LIST_MARK = re.compile(r"[•·●○◦▪■□☐☑☒➢►▶✓]|[-–—*] |\(?(\d{1,2}|[a-z]|[ivx]{2,4})[.)] |\[\d{1,3}\] ")  # noqa: RUF001
+CELL_GAP = "  "  # Between the cells of a row. No other text has two spaces.
+
+_LIST_MARK = re.compile(
+    r"[•·●○◦▪■□☐☑☒➢►▶✓]|[-–—*] |\(?(\d{1,2}|[a-z]|[ivx]{2,4})[.)] |\[\d{1,3}\] |[A-Z]\d{1,2}[.:]? (?![a-z])"
+)  # noqa: RUF001
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +45,11 @@ class Line:
     def length(self) -> float:
         """The width in line heights, each of which holds two or three Latin letters."""
         return self.width / self.height
+
+    def moved(self, across: float, down: float) -> Self:
+        return replace(
+            self, left=self.left + across, top=self.top + down, right=self.right + across, bottom=self.bottom + down
+        )
 
 
 Row = Sequence[Line]  # From left to right.

@@ -22,6 +22,7 @@ class Reading:
     text: str
     confidence: float
     places: tuple[float, ...] = ()  # The middle of each character but the spaces, in fractions of the line's length.
+    weakest: float = 1.0  # The lowest confidence in a letter or a digit.
 
     @property
     def weight(self) -> float:
@@ -76,7 +77,9 @@ class Networks:
         output = self._recogniser(TextRecInput(img=line, return_word_box=True))
         words = output.word_results[0]
         places = tuple((step + 0.5) / words.line_txt_len for steps in words.word_cols for step in steps)
-        return Reading(" ".join(output.txts[0].split()), float(output.scores[0]), places)
+        text = output.txts[0]
+        weakest = min((sure for c, sure in zip(text, words.confs, strict=False) if c.isalnum()), default=1.0)
+        return Reading(" ".join(text.split()), float(output.scores[0]), places, weakest)
 
 
 @lru_cache(maxsize=1)

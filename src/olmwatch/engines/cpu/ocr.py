@@ -13,6 +13,7 @@ from olmwatch.engines.cpu.pose import Pose, Sheet, prevailing_slant
 
 SAMPLES = 5  # Lines read both ways up to tell which way is up.
 SAMPLE_LENGTH = 10  # In line heights.
+SHAKY = 0.8  # A line of print with one letter as unsure as this gets a second reading.
 PARALLEL = 0.9  # The cosine of the widest angle between a line and the page that it belongs to.
 
 
@@ -43,6 +44,8 @@ def read_lines(picture: Pixels, quads: Sequence[Quad], pose: Pose, networks: Net
     for found in quads:
         quad, pixels, reading = _best_reading(picture, found, networks)
         unread = crops.unread_share(pixels, reading)
+        if reading.weakest < SHAKY and reading.confidence >= SURE:
+            reading = max(reading, networks.read(crops.softened(pixels)), key=lambda attempt: attempt.weight)
         corners = np.array([pose.upright(x, y) for x, y in quad.tolist()])
         if abs(_heading(quad, pose.degrees)) > PARALLEL or len(reading.text) < 3:
             # Measured from the centre, so that a line that slopes a little does not grow tall.

@@ -5,10 +5,9 @@ from enum import Enum, auto
 from itertools import pairwise
 
 from olmwatch.engines.cpu.hyphens import join_wrapped, words_of
-from olmwatch.engines.cpu.lines import Line, Row, is_list_mark, is_wide, starts_item, usual_height
+from olmwatch.engines.cpu.lines import CELL_GAP, Line, Row, is_list_mark, is_wide, starts_item, usual_height
 from olmwatch.engines.cpu.order import SHORTEST_PROSE, Passage
 
-CELL_GAP = "  "
 PARAGRAPH_SPACING = 1.4  # Times the usual distance between lines.
 SENTENCE_ENDS = tuple(".!?:。！？")  # noqa: RUF001
 CLOSERS = "\"')]”’»"  # noqa: RUF001

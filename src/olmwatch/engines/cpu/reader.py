@@ -1,21 +1,27 @@
 """The reading of one page, from top to bottom."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from olmwatch.engines.cpu import networks, ocr
+from olmwatch.engines.cpu import networks, ocr, spot_check
 from olmwatch.engines.cpu.doubts import believable, flags_for
 from olmwatch.engines.cpu.engine import MODEL, NAME, OcrRequest
 from olmwatch.engines.cpu.finding import find_lines, is_mostly_paper
-from olmwatch.engines.cpu.networks import Pixels
+from olmwatch.engines.cpu.glyphs import glyphs_of
+from olmwatch.engines.cpu.networks import Networks, Pixels
 from olmwatch.engines.cpu.order import reading_order
+from olmwatch.engines.cpu.ornaments import with_initials_attached, without_leaders
 from olmwatch.engines.cpu.paragraphs import text_of
 from olmwatch.engines.cpu.pose import Pose, Sheet
+from olmwatch.engines.cpu.typeset import line_of
 from olmwatch.model import Block, PageRef, PageResult
 from olmwatch.pages.render import render
 
 DETAIL = 2  # Finding lines costs by the pixel and reading them by the line, so reading gets a finer picture for free.
 LARGEST_PICTURE = 6400  # Pixels on the longer side, unless the settings ask for more.
 SMALL_PRINT = 13  # Lines of fewer pixels than this merge or go unseen.
+FEWEST_GLYPHS = 200  # Fewer may be only a stamp or a header on a page that lies another way.
 TOLERATED_SKEW = 1.0  # Degrees. With more, short words get boxes at the wrong angle and close lines merge.
 
 
@@ -24,8 +30,19 @@ def read_page(request: OcrRequest) -> PageResult:
 
 
 def sheet_of(request: OcrRequest) -> Sheet:
-    nets, size = networks.load(request.threads), request.picture_size
-    picture = _draw(request.page, size)
+    nets = networks.load(request.threads)
+    picture = _draw(request.page, request.picture_size)
+    runs = spot_check.confirmed(glyphs_of(request.page, picture.shape[1], picture.shape[0]), picture, nets)
+    if sum(map(len, runs)) < FEWEST_GLYPHS:
+        return _read_scan(request, picture, nets)
+    pose, rest = Pose.level(picture.shape), spot_check.without(picture, runs)
+    sheet = ocr.read_lines(rest, find_lines(rest, pose, request.picture_size, nets), pose, nets)
+    exact = [line_of(run).moved(*pose.upright(0, 0)) for run in runs]
+    return replace(sheet, lines=[*exact, *sheet.lines])
+
+
+def _read_scan(request: OcrRequest, picture: Pixels, nets: Networks) -> Sheet:
+    size = request.picture_size
     quads = find_lines(picture, Pose.level(picture.shape), size, nets)
     too_small = ocr.usual_thickness(quads) < SMALL_PRINT * DETAIL if quads else is_mostly_paper(picture)
     if too_small and 2 * size * DETAIL <= LARGEST_PICTURE:
@@ -39,7 +56,7 @@ def sheet_of(request: OcrRequest) -> Sheet:
 
 
 def result_of(sheet: Sheet) -> PageResult:
-    passages = reading_order(believable(sheet.lines))
+    passages = reading_order(with_initials_attached(without_leaders(believable(sheet.lines))))
     passages += [[[line]] for line in believable(sheet.asides)]
     lines = [line for passage in passages for row in passage for line in row]
     return PageResult(

@@ -1,0 +1,63 @@
+"""Holding a PDF's text layer against its picture. What passes is exact, and need not be read."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+
+from olmwatch.engines.cpu import crops, typeset
+from olmwatch.engines.cpu.doubts import UNREAD
+from olmwatch.engines.cpu.glyphs import Glyph
+from olmwatch.engines.cpu.networks import Networks, Pixels
+from olmwatch.engines.cpu.tiles import FAINTEST_INK
+from olmwatch.engines.cpu.typeset import Run
+
+MOST_FONTS = 24  # Lines in further fonts go to OCR.
+FRINGE = 2  # Pixels of anti-aliasing around a glyph's box.
+
+
+def confirmed(glyphs: Sequence[Glyph], picture: Pixels, networks: Networks) -> list[Run]:
+    """The lines that can be seen, and whose every font says what OCR reads in it."""
+    runs = [run for run in typeset.sound(typeset.runs_of(glyphs)) if all(_shows(glyph, picture) for glyph in run)]
+    honest = {
+        font
+        for font, samples in islice(typeset.samples_by_font(runs).items(), MOST_FONTS)
+        if all(_reads_as_claimed(sample, picture, networks) for sample in samples)
+    }
+    return [run for run in runs if all(glyph.font in honest for glyph in run)]
+
+
+def without(picture: Pixels, runs: Sequence[Run]) -> Pixels:
+    """What is left for OCR: pictures, form fields, outlines of letters, and lines that were not confirmed."""
+    rest = picture.copy()
+    for run in runs:
+        line = typeset.line_of(run)
+        around = picture[_span(line.top, line.bottom), _span(line.left, line.right)]
+        paper = np.median(around[::2, ::2], axis=(0, 1))
+        for glyph in run:
+            _pixels_of(glyph, rest)[:] = paper
+    return rest
+
+
+def _span(start: float, stop: float) -> slice:
+    return slice(max(0, round(start) - FRINGE), max(1, round(stop) + FRINGE))
+
+
+def _pixels_of(glyph: Glyph, picture: Pixels) -> Pixels:
+    return picture[_span(glyph.top, glyph.bottom), _span(glyph.left, glyph.right)]
+
+
+def _shows(glyph: Glyph, picture: Pixels) -> bool:
+    """False for white on white, and for what a black bar covers."""
+    pixels = _pixels_of(glyph, picture)
+    return pixels.size > 0 and bool(np.ptp(pixels, axis=(0, 1)).max() > FAINTEST_INK)
+
+
+def _reads_as_claimed(sample: Run, picture: Pixels, networks: Networks) -> bool:
+    line = typeset.line_of(sample)
+    corners = [(line.left, line.top), (line.right, line.top), (line.right, line.bottom), (line.left, line.bottom)]
+    pixels = crops.crop(picture, np.array(corners, np.float32))
+    reading = networks.read(pixels)
+    if typeset.agree(line.text, reading.text):
+        return True
+    return typeset.is_cyrillic_or_greek(line.text) and crops.unread_share(pixels, reading) >= UNREAD
