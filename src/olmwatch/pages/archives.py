@@ -84,8 +84,8 @@ class _Unpacking:
         if len(parts) - 1 > (deepest := self._allowance.folder_depth):
             problem = f"lies more than {deepest} folders deep. Pack it higher up, or have limits.folder_depth raised."
             return [Member((*parts[:deepest], parts[-1]), problem=problem)]
-        if problem := self._objection(entry):
-            return [Member(parts, problem=problem)]
+        if objection := self._objection(entry):
+            return [Member(parts, problem=objection)]
         file = next(self._files)
         try:
             with _damage_means(_DAMAGED_MEMBER), entry.content() as content, file.open("w+b") as copy:
@@ -95,7 +95,7 @@ class _Unpacking:
                 return [Member(parts, file)]
             if depth >= self._allowance.depth:
                 raise DocumentError(
-                    f"is nested more than {depth} archives deep. Drop it by itself, or have limits.archive_depth raised."
+                    f"lies more than {depth} archives deep. Drop it by itself, or have limits.archive_depth raised."
                 )
             members = self.members(file, kind, (*parts[:-1], archive_stem(parts[-1])), depth + 1)
         except DocumentError as error:

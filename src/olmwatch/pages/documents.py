@@ -31,7 +31,7 @@ def document(path: Path, password: str | None) -> pdfium.PdfDocument:
     for key, entry in list(_open.items()):
         if not entry.uses_left or _is_gone(key[0], entry.identity):
             _open.pop(key).document.close()
-    entry = _open.pop((path, password), None) or _load(path, password)
+    entry = _open.pop((path, password)) if (path, password) in _open else _load(path, password)
     entry.uses_left -= 1
     _open[path, password] = entry
     if len(_open) > _MOST_OPEN:

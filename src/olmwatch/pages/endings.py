@@ -188,6 +188,8 @@ def _tiff_directory(window: Window, order: str, big: bool, at: int) -> tuple[dic
     tags = {}
     for index in range(count):
         tag, kind, values, offset = fields[4 * index : 4 * index + 4]
+        if not (tag or kind):
+            raise PastTheEnd
         if tag in (259, 262, 273, 279, 324, 325, 338, 513) and kind in (3, 4, 16) and values:
             code, size = {3: ("H", 2), 4: ("I", 4), 16: ("Q", 8)}[kind]
             start = offset if values * size > word else at + index * (4 + 2 * word) + 4 + word
@@ -240,7 +242,8 @@ def _gzip(window: Window) -> Lack | None:
         return None  # It was made from something else, and will be refused.
     window.need(32)
     checksum, length = window.unpack("<II", window.size - 8)
-    return Lack("the gzip archive has no end yet", certain=False) if length % 512 or not (checksum and length) else None
+    plausible = 0 < length < 1032 * window.size  # Deflate packs no tighter.
+    return None if checksum and plausible and not length % 512 else Lack("the gzip archive has no end yet", False)
 
 
 def _bzip2(window: Window) -> Lack | None:

@@ -43,7 +43,7 @@ def resolution(frame: Image.Image) -> tuple[float, float]:
         return 0.0, 0.0
 
 
-def paper_size(pixels: tuple[int, int], dpi: tuple[float, float]) -> tuple[float, float]:
+def paper_size(pixels: tuple[float, float], dpi: tuple[float, float]) -> tuple[float, float]:
     """The size in points. A fax's pixels are not square; a camera's 72 dpi, like a missing value, means nothing."""
     across, down = dpi
     if not (0 < across < math.inf and 0 < down < math.inf and 1 / 4.5 < across / down < 4.5):
@@ -65,20 +65,21 @@ def shrinkage(width: int, height: int) -> int:
 
 def normalised(frame: Image.Image) -> tuple[Image.Image, tuple[float, float]]:
     """The frame in mode 1, L or RGB, and its size in points."""
-    turn = orientation(frame)
-    dpi = resolution(frame)[:: -1 if turn > 4 else 1]
-    turns_itself = frame.format == "TIFF"  # Pillow does it while loading, and states the size as it will be.
-    upright = frame.size[:: -1 if turn > 4 and not turns_itself else 1]
-    paper = paper_size((upright[0], upright[1]), (dpi[0], dpi[1]))
+    # Pillow turns a TIFF while loading it and forgets the tag. Of a PNG it finds the tag only by loading.
+    turned = orientation(frame) if frame.format == "TIFF" else None
+    full_width = frame.width
     if (factor := shrinkage(*frame.size)) > 1:
         frame.draft(None, (frame.width // factor, frame.height // factor))
     frame.load()
+    turn = turned or orientation(frame)
     picture = _opaque(_eight_bits(frame))
     if (factor := shrinkage(*picture.size)) > 1:
         picture = (picture.convert("L") if picture.mode == "1" else picture).reduce(factor)
-    if turn in _UPRIGHT and not turns_itself:
+    kept = picture.width / full_width
+    if turn in _UPRIGHT and not turned:
         picture = picture.transpose(_UPRIGHT[turn])
-    return picture, paper
+    across, down = resolution(frame)[:: -1 if turn > 4 else 1]
+    return picture, paper_size((picture.width / kept, picture.height / kept), (across, down))
 
 
 def _eight_bits(frame: Image.Image) -> Image.Image:

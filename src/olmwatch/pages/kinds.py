@@ -92,3 +92,7 @@ def refusal(kind: Kind) -> str:
 
 def incomplete(reason: str) -> str:
     return f"is incomplete: {reason}. Copy or scan it again."
+
+
+def undecodable(kind: Kind) -> str:
+    return f"is {kind}, but is damaged or of a variant that cannot be read. Scan or save it again."

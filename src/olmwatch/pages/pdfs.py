@@ -1,6 +1,7 @@
 """Opening a PDF for the first time: its password, its length, and whether it is all there. Worker side."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -18,8 +19,10 @@ from olmwatch.pages.window import Window
 
 _PDFIUM_HEADER_REACH = 1024
 _PDFIUM_END_REACH = 1024  # Beyond 4 KiB it does not find the index, and guesses one.
+_ALL_BUT_THE_MARKER = re.compile(rb"startxref\s+[1-9]\d*\s+(%|%%|%%E|%%EO)?\0?\Z")
+_NEEDS_RENDERING = re.compile(rb"/NeedsRendering\s+true")
 _CUT_SHORT = incomplete("the end of the PDF is missing")
-_DAMAGED = "is a PDF, but is damaged and cannot be opened. Scan or export it again."
+_DAMAGED = "is a PDF, but is damaged or has no pages. Scan or export it again."
 
 
 def open_pdf(source: Path, scratch: Path, passwords: tuple[str, ...], most_pages: int) -> Prepared:
@@ -32,10 +35,7 @@ def open_pdf(source: Path, scratch: Path, passwords: tuple[str, ...], most_pages
         raise DocumentError(too_many_pages(most_pages))
     if opened.count_attachments() and _is_portfolio(pdf, password):
         raise DocumentError("is a PDF portfolio, whose pages are only a cover. Save the files in it and drop those.")
-    flags = {
-        Flag.FILE_DAMAGED: truncated,
-        Flag.XFA_FORM: opened.get_formtype() in (pdfium.raw.FORMTYPE_XFA_FULL, pdfium.raw.FORMTYPE_XFA_FOREGROUND),
-    }
+    flags = {Flag.FILE_DAMAGED: truncated, Flag.XFA_FORM: _is_xfa(opened, pdf)}
     return Prepared(pdf, len(opened), password, tuple(flag for flag, raised in flags.items() if raised))
 
 
@@ -51,11 +51,7 @@ def _trimmed(source: Path, copy: Path) -> tuple[Path, bool]:
         window = Window(file)
         start = endings.pdf_start(window.read(0, endings.PDF_HEADER_REACH)) or 0
         truncated = endings.lack(window, Kind.PDF) is not None
-        written = window.unpadded_size(endings.PADDING)
-        marker = window.rfind(endings.PDF_END, start, written)
-        index = window.rfind(b"startxref", max(marker, written - 40, 0), written)
-        # A pointer to the index after the last marker means that no more than a final marker is missing.
-        end = written if marker < 0 or (index >= 0 and b"%" in window.read(index, 40)) else marker + len(endings.PDF_END)
+        end = _last_end(window, start)
         if start < _PDFIUM_HEADER_REACH and window.size - end < (1 if truncated else _PDFIUM_END_REACH):
             return source, truncated
         file.seek(start)
@@ -63,6 +59,15 @@ def _trimmed(source: Path, copy: Path) -> tuple[Path, bool]:
             shutil.copyfileobj(file, trimmed)
     os.truncate(copy, end - start)
     return copy, truncated
+
+
+def _last_end(window: Window, start: int) -> int:
+    """Where the last complete version of the document ends; or the file's data, if there is none."""
+    written = window.unpadded_size(endings.PADDING)
+    if _ALL_BUT_THE_MARKER.search(window.before(written + 1, 64)):
+        return min(written + 1, window.size)
+    marker = window.rfind(endings.PDF_END, start, written)
+    return written if marker < 0 else marker + len(endings.PDF_END)
 
 
 def _unlock(pdf: Path, passwords: tuple[str, ...], if_broken: str) -> tuple[pdfium.PdfDocument, str | None]:
@@ -78,6 +83,15 @@ def _unlock(pdf: Path, passwords: tuple[str, ...], if_broken: str) -> tuple[pdfi
                 raise DocumentError(if_broken) from None
     cause = "needs a password, and none of those that are set opens it" if passwords else "needs a password"
     raise DocumentError(f"{cause}. Add it to the inbox's passwords setting, then run: olmwatch retry")
+
+
+def _is_xfa(opened: pdfium.PdfDocument, pdf: Path) -> bool:
+    if opened.get_formtype() in (pdfium.raw.FORMTYPE_XFA_FULL, pdfium.raw.FORMTYPE_XFA_FOREGROUND):
+        return True
+    # pdfium heeds this key only if the form itself is still in the file. A catalogue stands near one of the ends.
+    with pdf.open("rb") as file:
+        window = Window(file)
+        return bool(_NEEDS_RENDERING.search(window.read(0, 1 << 16) + window.before(window.size, 1 << 16)))
 
 
 def _is_portfolio(pdf: Path, password: str | None) -> bool:

@@ -8,6 +8,7 @@ import io
 import itertools
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from PIL import Image, TiffImagePlugin
 from olmwatch.errors import DocumentError
 from olmwatch.pages import endings
 from olmwatch.pages.frames import normalised, orientation, paper_size, resolution, shrinkage
-from olmwatch.pages.kinds import Kind, incomplete
+from olmwatch.pages.kinds import Kind, incomplete, undecodable
 from olmwatch.pages.prepared import too_many_pages
 from olmwatch.pages.window import Window
 
@@ -48,17 +49,11 @@ def list_frames(source: Path, kind: Kind, most_pages: int, most_megapixels: int)
                 pages.append(index)
                 if len(pages) > most_pages:
                     raise DocumentError(too_many_pages(most_pages))
-                if picture.width * picture.height > most_megapixels * 1_000_000:
-                    raise DocumentError(
-                        f"has {picture.width:,} by {picture.height:,} pixels, more than the limit of {most_megapixels:,} "
-                        "megapixels. Scan it at a lower resolution, or have limits.megapixels raised."
-                    )
+                _check_size(*picture.size, most_megapixels)
     except (DocumentError, MemoryError):
         raise
     except Exception as error:  # Pillow's plugins have no common exception.
-        raise DocumentError(
-            f"is {kind}, but is damaged or of a variant that cannot be read. Scan or save it again."
-        ) from error
+        raise DocumentError(undecodable(kind)) from error
     return pages or [0], lack is not None
 
 
@@ -95,13 +90,16 @@ def join(parts: list[Path], pdf: Path) -> None:
     pikepdf.Job(["qpdf", *options, "--pages", *map(str, parts), "--", str(pdf)]).run()
 
 
-def _open(source: Path, kind: Kind) -> Image.Image:
+@contextmanager
+def _open(source: Path, kind: Kind) -> Iterator[Image.Image]:
     if kind is Kind.HEIC:
         import pillow_heif
 
         pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
-    # Naming the format keeps a file from reaching any of Pillow's rarer decoders.
-    return Image.open(source, formats=["HEIF" if kind is Kind.HEIC else kind.name])
+    # Given a path, Pillow maps an uncompressed TIFF into memory, and garbles it if it is stored on its side.
+    # Naming the format keeps a file from reaching any of the rarer decoders.
+    with source.open("rb") as file, Image.open(file, formats=["HEIF" if kind is Kind.HEIC else kind.name]) as picture:
+        yield picture
 
 
 def _pages(picture: Image.Image, kind: Kind) -> Iterator[int]:
@@ -113,6 +111,14 @@ def _pages(picture: Image.Image, kind: Kind) -> Iterator[int]:
             return
         if not (isinstance(picture, TiffImagePlugin.TiffImageFile) and picture.tag_v2.get(254, 0) & _NOT_A_PAGE):
             yield index
+
+
+def _check_size(width: int, height: int, most_megapixels: int) -> None:
+    if width * height > most_megapixels * 1_000_000:
+        raise DocumentError(
+            f"has {width:,} by {height:,} pixels, more than the limit of {most_megapixels:,} megapixels. "
+            "Scan it at a lower resolution, or have limits.megapixels raised."
+        )
 
 
 def _plain_jpeg(picture: Image.Image, source: Path) -> _Sheet | None:

@@ -216,7 +216,7 @@ class _Worker:
         assert self._process.stdout
         try:
             while output := await self._process.stdout.read(1 << 16):
-                for line in output.decode(errors="replace").splitlines():
+                for line in filter(None, output.decode(errors="replace").splitlines()):
                     logger.debug("Worker {}: {}", self._process.pid, line)
                     self._last_words = line[:200]
             return await self._process.wait()

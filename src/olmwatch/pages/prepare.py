@@ -8,7 +8,7 @@ from pathlib import Path
 
 from olmwatch.errors import DocumentError, Outage, PageUnreadable, WorkerLost
 from olmwatch.model import Flag, PageRef
-from olmwatch.pages.kinds import ARCHIVES, PICTURES, Kind, incomplete, refusal
+from olmwatch.pages.kinds import ARCHIVES, PICTURES, Kind, incomplete, refusal, undecodable
 from olmwatch.pages.pool import ByName, WorkerPool, WorkerTimedOut
 from olmwatch.pages.prepared import Allowance, Archive, Member, Prepared, too_large
 from olmwatch.pages.sniff import sniff, unfinished
@@ -89,21 +89,26 @@ async def _from_picture(pool: WorkerPool, source: Path, kind: Kind, scratch: Pat
     """A few pages at a time, so that the limits on a worker's time and memory hold for a page and not for the file."""
     timeout = limits.page_seconds
     turn = min(_TURN_SECONDS, timeout / 4)
-    frames, doubtful = await pool.run_twice(_list_frames, source, kind, limits.pages, limits.megapixels, timeout=timeout)
+    frames, doubtful = await pool.run_twice(
+        _list_frames, source, kind, limits.pages, limits.megapixels, timeout=timeout
+    )
     parts: list[Path] = []
     done = broken = 0
     while done < len(frames):
         parts.append(scratch / f"part-{len(parts)}.pdf")
-        pages, lost = await pool.run_twice(_convert, source, kind, frames[done:], parts[-1], turn, timeout=timeout + turn)
+        pages, lost = await pool.run_twice(
+            _convert, source, kind, frames[done:], parts[-1], turn, timeout=timeout + turn
+        )
         done += pages
         broken += lost
     if broken == len(frames):
-        raise DocumentError(f"is {kind}, but is damaged or of a variant that cannot be read. Scan or save it again.")
+        raise DocumentError(undecodable(kind))
     pdf = parts[0]
     if len(parts) > 1:
         pdf = scratch / "joined.pdf"
         await pool.run_twice(_join, parts, pdf, timeout=timeout + len(parts) * _TURN_SECONDS)
-        await asyncio.to_thread(lambda: [part.unlink() for part in parts])
+        for part in parts:
+            await asyncio.to_thread(part.unlink)
     return Prepared(pdf, len(frames), flags=(Flag.FILE_DAMAGED,) if doubtful or broken else ())
 
 

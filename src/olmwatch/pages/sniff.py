@@ -60,9 +60,11 @@ _MARKUP = [
     (Kind.EMAIL, re.compile(rb"(Return-Path|Received|Delivered-To|MIME-Version|From): .*\n[\w\s-]+:")),
 ]
 _CONTROLS = re.compile(rb"[\0-\x08\x0e-\x19\x1c-\x1f]")
-# Those signatures of readable types whose first bytes could pass for text.
-_PRINTABLE_STARTS = (b"%PDF-", b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"II*", b"II+", b"MM", b"PK")
-_PRINTABLE_STARTS += (b"GIF87a", b"GIF89a", b"RIFF", b"BM", b"BZh91AY&SY", b"\xfd7zXZ")
+# The signatures of readable types whose first few bytes could pass for text.
+_PRINTABLE_STARTS = (
+    *(b"%PDF-", b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"II*", b"II+", b"MM", b"GIF87a"),
+    *(b"GIF89a", b"PK", b"BZh91AY&SY", b"\xfd7zXZ"),
+)
 _TAR_START = re.compile(rb"[^\0-\x1f]{1,99}\0+([0-7 ]|\Z)")
 
 _PACKAGE_FOLDERS = {b"word": Kind.WORD, b"xl": Kind.EXCEL, b"ppt": Kind.POWERPOINT, b"Documents": Kind.XPS}
@@ -99,10 +101,18 @@ def _kind(window: Window) -> Kind:
         return Kind.PDF
     if head.startswith((b"\xff\xfe", b"\xfe\xff")):  # UTF-16.
         return Kind.TEXT
-    if _CONTROLS.search(head) or any(start.startswith(head) for start in _PRINTABLE_STARTS):
+    if _CONTROLS.search(head) or _may_become_a_signature(head):
         return Kind.UNKNOWN
     text = head.removeprefix(b"\xef\xbb\xbf")[:1024]
     return next((kind for kind, pattern in _MARKUP if pattern.match(text)), Kind.TEXT)
+
+
+def _may_become_a_signature(head: bytes) -> bool:
+    # In WebP and BMP, a length of four bytes comes next.
+    before_length = any(
+        start.startswith(head[: len(start)]) and len(head) < len(start) + 4 for start in (b"RIFF", b"BM")
+    )
+    return before_length or any(start.startswith(head) for start in _PRINTABLE_STARTS)
 
 
 def _headless(window: Window) -> str | None:

@@ -5,22 +5,21 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-_LEGAL = 14 * 72  # The longest office paper, in points. Up to here, shrinking costs a page no more than any other.
-_STRIP = 1.4  # A strip's length in widths: about a sheet of paper.
+_LETTER, _LEGAL = 11 * 72, 14 * 72  # Points. Up to these lengths, shrinking costs a page no more than any other.
 _MOST_STRIPS = 200
-_LEEWAY = 0.2  # How far, in strips, a cut may move to find a gap.
+_LEEWAY = 0.15  # How far, in strips, a cut may move to find a gap.
 
 
 def strip_count(width: float, height: float) -> int:
     """Into how many strips to cut a page of this size in points, across its longer side."""
-    long, short = max(width, height), min(width, height)
-    if height > width:
-        cut = long > (2.5 if long > _LEGAL else 5) * short
+    if height > (2.5 if height > _LEGAL else 5) * width:
+        count = height / min(max(_LETTER, 0.8 * width), 2 * width)
+    # The lines of a wide page most likely run along it, and a cut would part them. So it is the last resort.
+    elif width > max(4 * height, 2 * _LEGAL):
+        count = width / max(_LEGAL, 1.4 * height)
     else:
-        # The lines of a wide page most likely run along it, and a cut would part them. So it is the last resort.
-        cut = long > 4 * short and long > 2 * _LEGAL
-    length = max(short * _STRIP, 0 if height > width else _LEGAL)
-    return min(math.ceil(long / length), _MOST_STRIPS) if cut else 1
+        count = 1
+    return min(math.ceil(count), _MOST_STRIPS)
 
 
 def cuts(grey: NDArray[np.uint8], count: int) -> list[int]:

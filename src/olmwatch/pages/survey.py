@@ -6,13 +6,14 @@ import numpy as np
 import pypdfium2 as pdfium
 from PIL import Image
 
+from olmwatch.errors import PageUnreadable
 from olmwatch.model import WHOLE_PAGE, Box, PageRef
-from olmwatch.pages.blank import Pixels, is_blank
+from olmwatch.pages.blank import JUDGING_SIZE, Pixels, is_blank, is_uniform
 from olmwatch.pages.png import encode
 from olmwatch.pages.render import draw, open_page
 from olmwatch.pages.strips import cuts, strip_count
 
-_JUDGING_SIZE = 1288
+_LONGEST_OVERVIEW = 32_000
 
 
 def survey(ref: PageRef, picture_size: int | None) -> tuple[list[Box], bytes | None]:
@@ -20,19 +21,45 @@ def survey(ref: PageRef, picture_size: int | None) -> tuple[list[Box], bytes | N
     with open_page(ref) as page:
         count = strip_count(*page.get_size()) if ref.region == WHOLE_PAGE else 1
         if count > 1:
-            return _strips(page, count), None
-        picture = draw(page, ref.region, picture_size or _JUDGING_SIZE)
-        if is_blank(_grey(picture)):
-            return [], None
-        return [ref.region], encode(picture) if picture_size else None
+            regions = _strips(page, count)
+        else:
+            picture = draw(page, ref.region, picture_size or JUDGING_SIZE)
+            if _shows_something(page, ref.region, picture):
+                return [ref.region], encode(picture) if picture_size else None
+            regions = []
+        if not regions and _has_broken_picture(page):
+            raise PageUnreadable(f"page {ref.number} holds a picture that is damaged")
+        return regions, None
+
+
+def _shows_something(page: pdfium.PdfPage, region: Box, picture: Image.Image) -> bool:
+    grey = _grey(picture)
+    if not is_blank(grey):
+        return True
+    if max(picture.size) < JUDGING_SIZE:  # At this size a word may be no more than a speck.
+        return _shows_something(page, region, draw(page, region, JUDGING_SIZE))
+    # So may small print on a poster. If the PDF says that there are letters, the specks get the benefit of the doubt.
+    return not is_uniform(grey) and any(map(str.isalnum, page.get_textpage().get_text_bounded()))
 
 
 def _strips(page: pdfium.PdfPage, count: int) -> list[Box]:
     tall = page.get_height() > page.get_width()
-    grey = _grey(draw(page, WHOLE_PAGE, min(count * _JUDGING_SIZE, 60_000)))
+    grey = _grey(draw(page, WHOLE_PAGE, min(count * JUDGING_SIZE, _LONGEST_OVERVIEW)))
     grey = grey if tall else np.ascontiguousarray(grey.T)
-    spans = [(a / len(grey), b / len(grey)) for a, b in pairwise(cuts(grey, count)) if not is_blank(grey[a:b])]
+    # In a smaller overview, writing could pass for dust.
+    is_empty = is_blank if len(grey) == count * JUDGING_SIZE else is_uniform
+    spans = [(a / len(grey), b / len(grey)) for a, b in pairwise(cuts(grey, count)) if not is_empty(grey[a:b])]
     return [Box(0.0, start, 1.0, end) if tall else Box(start, 0.0, end, 1.0) for start, end in spans]
+
+
+def _has_broken_picture(page: pdfium.PdfPage) -> bool:
+    """pdfium leaves out a picture that it cannot decode and says nothing, so a ruined scan looks like a blank one."""
+    for picture in page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE]):
+        bitmap = pdfium.raw.FPDFImageObj_GetBitmap(picture)
+        if not bitmap:
+            return True
+        pdfium.raw.FPDFBitmap_Destroy(bitmap)
+    return False
 
 
 def _grey(picture: Image.Image) -> Pixels:

@@ -5,7 +5,7 @@ import unicodedata
 
 import pypdfium2 as pdfium
 
-from olmwatch.model import WHOLE_PAGE, Box, PageRef
+from olmwatch.model import Box, PageRef
 from olmwatch.pages.render import open_page
 
 _MOST_GARBAGE = 0.05
@@ -33,7 +33,7 @@ def _is_garbage(character: str) -> bool:
     return character == "\ufffd" or (character not in "\n\t" and unicodedata.category(character) in _GARBAGE)
 
 
-def _in_page_space(page: pdfium.PdfPage, region: Box = WHOLE_PAGE) -> tuple[float, float, float, float]:
+def _in_page_space(page: pdfium.PdfPage, region: Box) -> tuple[float, float, float, float]:
     """Left, bottom, right and top in the PDF's own coordinates, which know nothing of /Rotate and the crop box."""
     xs, ys = [], []
     for across, down in ((region.left, region.top), (region.right, region.bottom)):

@@ -57,9 +57,9 @@ class Window:
 
     def rfind(self, marker: bytes, start: int, end: int) -> int:
         """Where the last `marker` between the offsets begins, or -1."""
-        while end > start:
+        while end - start >= len(marker):
             begin = max(start, end - _CHUNK)
             if (found := self.read(begin, end - begin).rfind(marker)) >= 0:
                 return begin + found
-            end = begin + len(marker) - 1 if begin > start and self.size > begin else start
+            end = begin + len(marker) - 1
         return -1
