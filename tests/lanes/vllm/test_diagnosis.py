@@ -88,6 +88,11 @@ def test_nothing_in_a_real_good_start_is_taken_for_a_fault(version):
     assert diagnosed((RECORDINGS / f"vllm-{version}/startup.log").read_text()).cause is Cause.OTHER
 
 
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_real_kill_of_the_engine_is_told_as_such_though_vllm_may_exit_with_0(version):
+    assert recorded(version, "engine-killed").message.startswith("its engine process died")
+
+
 @pytest.mark.parametrize(("said", "cause", "remedy"), FAULTS)
 def test_a_fault_in_the_engine_becomes_one_line_with_a_remedy(said, cause, remedy):
     failure = diagnosed(from_engine(said) + ECHO)
@@ -109,6 +114,11 @@ def test_an_unknown_fault_is_quoted_rather_than_its_echo_or_its_source_code():
     failure = diagnosed(from_engine(traceback) + ECHO)
     assert failure.message.startswith("it exited with status 1 (KeyError: 'rope_{type}').")
     assert not failure.hopeless
+
+
+def test_a_refused_option_is_quoted_rather_than_pydantics_heading():
+    said = "pydantic_core._pydantic_core.ValidationError: 1 validation error for ModelConfig\n  Value error, odd dtype"
+    assert "(Value error, odd dtype)" in diagnosed(said).message
 
 
 def test_a_wordless_death_is_told_by_its_status():

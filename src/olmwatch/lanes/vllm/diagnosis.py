@@ -11,6 +11,7 @@ from olmwatch.lanes.vllm.transcript import split_level
 
 LONGEST_QUOTE = 240
 SEE_THE_LOG = "The debug log has all that vLLM printed."
+KILLED_REMEDY = "If nobody killed it, look in `journalctl -k` for a lack of memory."
 PORT_REMEDY = "Stop the program that has it, or choose another server.port."
 MODEL_REMEDY = (
     "Set server.model to a model's id on the hub, or to a folder that holds one. A private one needs HF_TOKEN."
@@ -169,17 +170,15 @@ SIGNS = [
 ]
 
 EXCEPTION = re.compile(r"[\w.]*(Error|Exception): \S|  Value error, ")
-# What an outer layer says of a fault that an inner one has named.
-ECHO = re.compile(
-    r"See (root cause|stack trace)|EngineDeadError|initialization failed|died unexpectedly|validation error"
-)
+# What the top process says once its engine has died, of whatever cause.
+ECHO = re.compile(r"EngineDeadError|Engine core initialization failed|died unexpectedly")
 TRACEBACK = re.compile(r'  File "| {4}')
 
 
 def diagnose(lines: Iterable[str], status: int | None) -> Failure:
     """Why vLLM ended, from the last lines that it printed and its exit status."""
     if status == -signal.SIGKILL:
-        return Failure(Cause.OTHER, "it was killed. If nobody did that, look in `journalctl -k` for a lack of memory.")
+        return Failure(Cause.OTHER, f"it was killed. {KILLED_REMEDY}")
     # A healthy start warns of much that sounds like a fault, and a traceback's source names errors that never were.
     said = [
         text
@@ -189,8 +188,10 @@ def diagnose(lines: Iterable[str], status: int | None) -> Failure:
     for sign in SIGNS:
         if evidence := next(filter(re.compile(sign.pattern).search, reversed(said)), None):
             return Failure(sign.cause, f"{sign.meaning} ({_quote(evidence)}). {sign.remedy}")
-    errors = [text for text in said if EXCEPTION.match(text)]
-    telling = [text for text in errors if not ECHO.search(text)] or errors or said
+    errors = [text for text in said if EXCEPTION.match(text) and not ECHO.search(text)]
+    if not errors and any(map(ECHO.search, said)):
+        return Failure(Cause.OTHER, f"its engine process died without a word. {KILLED_REMEDY}")
+    telling = errors or said
     last_words = f" ({_quote(telling[-1])})" if telling else ""
     return Failure(Cause.OTHER, f"{_ending(status)}{last_words}. {SEE_THE_LOG}")
 
