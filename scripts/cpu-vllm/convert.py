@@ -74,7 +74,7 @@ def link(objects: list[Path], output: Path) -> None:
     command = [COMPILER, "-shared", "-fPIC", "-fopenmp", "-o", output, *objects, *libraries]
     strict = [*command, "-Wl,--no-undefined,--no-demangle"]
     complaints = subprocess.run(strict, capture_output=True, text=True, check=False, env=os.environ | {"LC_ALL": "C"})
-    missing = sorted(set(re.findall(r"undefined reference to .(_Z\d\w+)", complaints.stderr)))  # Global C++ functions.
+    missing = sorted(set(re.findall(r"undefined reference to .(_Z\w+)", complaints.stderr)))
     stubs = output.with_name("left_out.cpp")
     stubs.write_text(
         "#include <stdexcept>\n"
