@@ -228,3 +228,10 @@ async def test_a_picture_that_takes_too_much_memory_fails_alone(desk):
         with pytest.raises(DocumentError, match=r"^could not be opened.*150 MiB.*limits\.worker_memory"):
             await prepare(small, source, scratch, [], Limits())
         assert (await prepare(small, *desk.spool(encoded(card(), "PNG")), [], Limits())).pages == 1
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "HEIF", "AVIF"])
+async def test_a_compressed_picture_whose_end_was_never_filled_in_is_refused(desk, kind):
+    content = encoded(noise((200, 200)), kind, quality=90)
+    with pytest.raises(DocumentError, match=r"^is incomplete"):
+        await desk.prepare(content[:2000].ljust(len(content), b"\0"))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from olmwatch.pages.sniff import Kind, sniff, unfinished
-from tests.pages.making import encoded, noise, pdf, tarred, tiff, with_update, zipped
+from tests.pages.making import PICTURE_FORMATS, encoded, noise, pdf, tarred, tiff, with_update, zipped
 
 PDF = pdf("one", "two")
 JPEG = encoded(noise(), "JPEG")
@@ -185,3 +185,26 @@ def test_no_damage_makes_the_checks_raise(name, changes):
         content[place] = value
     assert isinstance(kind_of(content), Kind)
     assert reason(content) != ""
+
+
+def test_a_photo_waits_for_its_second_frame():
+    photo = encoded(noise(), "MPO", save_all=True, append_images=[noise()])
+    assert reason(photo + b"trailer") is None
+    assert reason(photo[:-300])
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode", "options"),
+    [
+        *((kind, "RGB", {}) for kind in PICTURE_FORMATS),
+        ("WEBP", "RGB", {"lossless": True}),
+        ("BMP", "1", {}),
+        ("TIFF", "CMYK", {}),
+        ("TIFF", "1", {"tiffinfo": {262: 0}}),
+        *(("TIFF", "1", {"compression": method}) for method in ("group3", "group4", "packbits", "tiff_lzw")),
+    ],
+)
+def test_a_page_that_ends_in_white_paper_does_not_wait(kind, mode, options):
+    page = Image.new("RGB", (500, 700), "white")
+    page.paste(noise(), (20, 20))
+    assert reason(encoded(page.convert(mode), kind, **options)) is None

@@ -60,19 +60,33 @@ def _pdf(window: Window) -> Lack | None:
 
 
 def _jpeg(window: Window) -> Lack | None:
-    # The segments are walked because one of them may hold a thumbnail, with an end marker of its own.
-    at = 2
+    scan = _jpeg_scan(window, 0)
+    if window.before(window.size, 2) == b"\xff\xd9":
+        return None
+    # Phones put a video, their own notes or further JPEGs after the picture.
+    end = _jpeg_end(window, scan)
+    try:
+        while window.read(end, 3) == b"\xff\xd8\xff":
+            end = _jpeg_end(window, _jpeg_scan(window, end))
+    except PastTheEnd:
+        return Lack("the JPEG's second picture has no end marker yet", certain=False)
+    return None
+
+
+def _jpeg_scan(window: Window, start: int) -> int:
+    """Where the pixels begin. A segment before them may hold a thumbnail, with an end marker of its own."""
+    at = start + 2
     while True:
         lead, marker, length = window.unpack(">BBH", at)
         if lead != 0xFF or marker == 0xDA:
-            break
+            return at
         at += 1 if marker == 0xFF else 2 + length
-    if window.before(window.size, 2) == b"\xff\xd9":
-        return None
-    # Phones put a video or their own notes after the marker. It cannot occur by chance before its time.
+
+
+def _jpeg_end(window: Window, at: int) -> int:
     while any(chunk := window.read(at, _TAIL + 1)):
-        if b"\xff\xd9" in chunk:
-            return None
+        if (marker := chunk.find(b"\xff\xd9")) >= 0:  # The encoding keeps it from occurring by chance.
+            return at + marker + 2
         at += _TAIL
     raise PastTheEnd
 
@@ -111,7 +125,14 @@ def _webp(window: Window) -> Lack | None:
     (length,) = window.unpack("<I", 4)
     if not length:
         raise PastTheEnd
-    return _data_ends(window, 8 + length, zeros=32)
+    width = height = 0
+    match window.read(12, 4):
+        case b"VP8 ":
+            width, height = (side & 0x3FFF for side in window.unpack("<HH", 26))
+        case b"VP8X":
+            width, height = (min(side, 0x3FFF) for side in window.unpack("<HxH", 24))
+    # The lossy coder writes a zero byte for every 10,000 pixels or so of plain paper.
+    return _compressed_data_ends(window, 8 + length, natural_zeros=width * height // 5000)
 
 
 def _bmp(window: Window) -> Lack | None:
@@ -124,7 +145,7 @@ def _bmp(window: Window) -> Lack | None:
         raise PastTheEnd
     if compression in (0, 3):  # Plain rows, for which the stated length may be anything.
         length = (abs(width) * bits + 31) // 32 * 4 * abs(height)
-    return _data_ends(window, start + length, zeros=1024 if bits >= 8 else None)
+    return _plain_data_ends(window, start + length, zero_is_black=bits >= 8)
 
 
 def _boxes(window: Window) -> Iterator[tuple[bytes, int]]:
@@ -154,7 +175,7 @@ def _heif(window: Window) -> Lack | None:
         ends[name] = end
         if b"meta" in ends and b"mdat" in ends and window.read(end + 4, 4) != b"mdat":
             break  # What follows may be a phone's own trailer, which is no box.
-    return _data_ends(window, ends[b"mdat"], zeros=32)
+    return _compressed_data_ends(window, ends[b"mdat"])
 
 
 def _tiff(window: Window) -> Lack | None:
@@ -170,10 +191,10 @@ def _tiff(window: Window) -> Lack | None:
         start, length = tags.get(273, tags.get(324)), tags.get(279, tags.get(325))  # Strips or tiles.
         if start == 0 or not (start or 513 in tags):  # 513: where old-style JPEG data is.
             raise PastTheEnd
-        if start and length:
-            compressed = tags.get(259, 1) != 1
-            zero_is_black = tags.get(262) in (1, 2) and 338 not in tags  # Not white, and not transparent.
-            doubt = _data_ends(window, start + length, zeros=32 if compressed else 1024 if zero_is_black else None)
+        if start and length and tags.get(259, 1) != 1:
+            doubt = _compressed_data_ends(window, start + length)
+        elif start and length:
+            doubt = _plain_data_ends(window, start + length, zero_is_black=tags.get(262) in (1, 2) and 338 not in tags)
     return doubt
 
 
@@ -190,6 +211,8 @@ def _tiff_directory(window: Window, order: str, big: bool, at: int) -> tuple[dic
         tag, kind, values, offset = fields[4 * index : 4 * index + 4]
         if not (tag or kind):
             raise PastTheEnd
+        if tag in (282, 283) and kind == 5 and not big:  # The resolution, which often comes last.
+            window.need(offset + 8)
         if tag in (259, 262, 273, 279, 324, 325, 338, 513) and kind in (3, 4, 16) and values:
             code, size = {3: ("H", 2), 4: ("I", 4), 16: ("Q", 8)}[kind]
             start = offset if values * size > word else at + index * (4 + 2 * word) + 4 + word
@@ -197,10 +220,18 @@ def _tiff_directory(window: Window, order: str, big: bool, at: int) -> tuple[dic
     return tags, following
 
 
-def _data_ends(window: Window, end: int, zeros: int | None) -> Lack | None:
-    """For pixel data without an end marker. `zeros` is how many of them at its end are suspicious."""
+def _compressed_data_ends(window: Window, end: int, natural_zeros: int = 0) -> Lack | None:
+    """For pixel data without an end marker. A few zeros can be compressed data; thousands cannot."""
     window.need(end)
-    return _ZEROS if zeros and not any(window.before(end, zeros)) else None
+    if not any(window.before(end, natural_zeros + 8192)):
+        raise PastTheEnd
+    return None if any(window.before(end, natural_zeros + 32)) else _ZEROS
+
+
+def _plain_data_ends(window: Window, end: int, zero_is_black: bool) -> Lack | None:
+    """A page seldom ends in pure black, but often in white or in transparency."""
+    window.need(end)
+    return _ZEROS if zero_is_black and not any(window.before(end, 1024)) else None
 
 
 def zip_directory(window: Window) -> int | None:
@@ -243,7 +274,9 @@ def _gzip(window: Window) -> Lack | None:
     window.need(32)
     checksum, length = window.unpack("<II", window.size - 8)
     plausible = 0 < length < 1032 * window.size  # Deflate packs no tighter.
-    return None if checksum and plausible and not length % 512 else Lack("the gzip archive has no end yet", False)
+    return (
+        None if checksum and plausible and not length % 512 else Lack("the gzip archive has no end yet", certain=False)
+    )
 
 
 def _bzip2(window: Window) -> Lack | None:

@@ -1,6 +1,5 @@
 """Opening a PDF for the first time: its password, its length, and whether it is all there. Worker side."""
 
-import os
 import re
 import shutil
 from pathlib import Path
@@ -52,12 +51,14 @@ def _trimmed(source: Path, copy: Path) -> tuple[Path, bool]:
         start = endings.pdf_start(window.read(0, endings.PDF_HEADER_REACH)) or 0
         truncated = endings.lack(window, Kind.PDF) is not None
         end = _last_end(window, start)
-        if start < _PDFIUM_HEADER_REACH and window.size - end < (1 if truncated else _PDFIUM_END_REACH):
-            return source, truncated
+        if not truncated and start < _PDFIUM_HEADER_REACH and window.size - end < _PDFIUM_END_REACH:
+            return source, False
         file.seek(start)
         with copy.open("wb") as trimmed:
             shutil.copyfileobj(file, trimmed)
-    os.truncate(copy, end - start)
+            trimmed.seek(end - start)
+            trimmed.truncate()
+            trimmed.write(b"\n" + endings.PDF_END + b"\n")  # It may be all that is missing.
     return copy, truncated
 
 
@@ -65,7 +66,7 @@ def _last_end(window: Window, start: int) -> int:
     """Where the last complete version of the document ends; or the file's data, if there is none."""
     written = window.unpadded_size(endings.PADDING)
     if _ALL_BUT_THE_MARKER.search(window.before(written + 1, 64)):
-        return min(written + 1, window.size)
+        return written
     marker = window.rfind(endings.PDF_END, start, written)
     return written if marker < 0 else marker + len(endings.PDF_END)
 

@@ -4,8 +4,10 @@ img2pdf wraps pixels without encoding them again, but it refuses some pictures a
 only plain JPEGs as they are, and every other frame as a PNG of what a viewer would show.
 """
 
+import errno
 import io
 import itertools
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -88,6 +90,9 @@ def join(parts: list[Path], pdf: Path) -> None:
     # As a job, qpdf reads each picture just when it writes it. Pdf.pages.extend() would hold them all.
     options = ["--empty", "--keep-files-open=n", "--stream-data=preserve"]
     pikepdf.Job(["qpdf", *options, "--pages", *map(str, parts), "--", str(pdf)]).run()
+    with pdf.open("rb") as file:
+        if endings.lack(Window(file), Kind.PDF):  # qpdf does not notice when its last write fails.
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 @contextmanager

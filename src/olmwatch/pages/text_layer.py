@@ -2,6 +2,7 @@
 
 import ctypes
 import unicodedata
+from collections import Counter
 
 import pypdfium2 as pdfium
 
@@ -10,6 +11,7 @@ from olmwatch.pages.render import open_page
 
 _MOST_GARBAGE = 0.05
 _GARBAGE = {"Cc", "Cn", "Co", "Cs"}  # Controls, unassigned, private use, surrogates.
+_FILLERS = "._-=*…·"  # Leaders and rules, which may honestly outnumber the letters.
 _GRID = 1 << 20  # pdfium maps whole device pixels only.
 # pdfium ends lines as Windows does, and puts one of two marks for a hyphen that it took out of a line's end.
 _TIDY = str.maketrans({"\r": None, "\x02": None, "\ufffe": None})
@@ -22,11 +24,13 @@ def text_layer(ref: PageRef) -> str:
 
 
 def usable(text: str) -> str:
-    """The text without its stray codes, or "" if they are so many that its fonts must lack a map to Unicode."""
+    """The text without its stray codes, or "" if it looks as if its fonts lack a map to Unicode."""
     text = text.translate(_TIDY)
     kept = "".join(character for character in text if not _is_garbage(character))
-    letters = sum(not character.isspace() for character in text)
-    return kept.strip() if len(text) - len(kept) <= _MOST_GARBAGE * letters else ""
+    classes = Counter(unicodedata.category(character)[0] for character in kept if character not in _FILLERS)
+    writing, signs = classes["L"] + classes["M"] + classes["N"], classes["P"] + classes["S"]
+    garbled = len(text) - len(kept) > _MOST_GARBAGE * (writing + signs) or signs > 2 * writing
+    return "" if garbled else kept.strip()
 
 
 def _is_garbage(character: str) -> bool:
