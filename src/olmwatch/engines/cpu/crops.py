@@ -81,6 +81,15 @@ def _ink(line: Pixels) -> NDArray[np.bool_]:
     return np.asarray(light == (0 if light.mean() > 0.5 else 1))
 
 
+def blanks(line: Pixels) -> list[tuple[float, float]]:
+    """Where there is no writing between its first and last ink, in fractions of its length."""
+    ink = _ink(line)
+    # A rule between two columns or cells runs through the whole height, as no letter does.
+    inked = np.flatnonzero(ink[LINE_HEIGHT // 6 : -LINE_HEIGHT // 6].any(axis=0) & ~ink.all(axis=0))
+    before = np.flatnonzero(np.diff(inked) > 1)
+    return [(float(inked[index] + 1) / line.shape[1], float(inked[index + 1]) / line.shape[1]) for index in before]
+
+
 def unread_share(line: Pixels, reading: Reading) -> float:
     """The share of a line's writing that lies far from every character that was read.
 

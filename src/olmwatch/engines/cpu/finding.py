@@ -1,4 +1,6 @@
-"""Where the lines are in a picture."""
+"""Where the lines are in a picture, and how they slope."""
+
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -13,6 +15,29 @@ def is_mostly_paper(picture: Pixels) -> bool:
     """Whether it is one even colour with little on it, unlike a photo."""
     sample = picture[::8, ::8, 1].astype(int)
     return bool((np.abs(sample - np.median(sample)) <= FAINTEST_INK).mean() > 0.6)
+
+
+def exact_slant(picture: Pixels, quads: Sequence[Quad], rough: float) -> float:
+    """The angle near `rough` at which the ink falls into the sharpest rows.
+
+    The boxes of short words can be a degree off, which is enough to put an amount on the wrong row of an invoice.
+    """
+    scale = min(1.0, 1200 / max(picture.shape))
+    edges = cv2.Canny(crops.shrunk(picture, scale), 60, 160)
+    text = np.zeros_like(edges)
+    for quad in quads:
+        cv2.fillConvexPoly(text, np.round(quad * scale).astype(np.int32), (255,))
+    ys, xs = np.nonzero(edges & text)
+    if not len(ys):
+        return rough
+    # Without this the pixels' own rows would make every page seem level.
+    ys, xs = np.array([ys, xs]) + np.random.default_rng(0).random((2, len(ys)))
+
+    def sharpness(degrees: float) -> float:
+        depths = ys * np.cos(np.radians(degrees)) - xs * np.sin(np.radians(degrees))
+        return float((np.bincount((depths - depths.min()).astype(int)) ** 2).sum())
+
+    return max((rough + tenths / 10 for tenths in range(-15, 16)), key=sharpness)
 
 
 def find_lines(picture: Pixels, pose: Pose, size: int, networks: Networks) -> list[Quad]:

@@ -10,8 +10,9 @@ from typing import Self
 CELL_GAP = "  "  # Between the cells of a row. No other text has two spaces.
 
 _LIST_MARK = re.compile(
-    r"[•·●○◦▪■□☐☑☒➢►▶✓]|[-–—*] |\(?(\d{1,2}|[a-z]|[ivx]{2,4})[.)] |\[\d{1,3}\] |[A-Z]\d{1,2}[.:]? (?![a-z])"
-)  # noqa: RUF001
+    r"[•·●○◦▪■□☐☑☒➢►▶✓]|[-–—*] "  # noqa: RUF001
+    r"|\(?(\d{1,2}|[a-z]|[ivx]{2,4})[.)] |\[\d{1,3}\] |[A-Z]\d{1,2}[.:]? (?![a-z])"
+)
 
 
 @dataclass(frozen=True, slots=True)

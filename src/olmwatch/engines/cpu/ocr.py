@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from statistics import median
 
 import numpy as np
+from numpy.typing import NDArray
 
 from olmwatch.engines.cpu import crops
 from olmwatch.engines.cpu.doubts import SURE
+from olmwatch.engines.cpu.finding import exact_slant
+from olmwatch.engines.cpu.gaps import parted
 from olmwatch.engines.cpu.lines import Line
 from olmwatch.engines.cpu.networks import Networks, Pixels, Quad, Reading
 from olmwatch.engines.cpu.pose import Pose, Sheet, prevailing_slant
@@ -35,7 +38,7 @@ def find_pose(picture: Pixels, quads: Sequence[Quad], networks: Networks) -> Pos
         flipped += networks.read(crops.crop(picture, crops.turned(sample, 2))).weight
     # Most pages are the right way up, and a script that cannot be read gives a little noise either way.
     upside_down = flipped > (1.2 * as_is + 2 if slant < 45 else as_is)
-    return Pose(picture.shape[1], picture.shape[0], slant + 180 * upside_down)
+    return Pose(picture.shape[1], picture.shape[0], exact_slant(picture, quads, slant) + 180 * upside_down)
 
 
 def read_lines(picture: Pixels, quads: Sequence[Quad], pose: Pose, networks: Networks) -> Sheet:
@@ -47,14 +50,20 @@ def read_lines(picture: Pixels, quads: Sequence[Quad], pose: Pose, networks: Net
         if reading.weakest < SHAKY and reading.confidence >= SURE:
             reading = max(reading, networks.read(crops.softened(pixels)), key=lambda attempt: attempt.weight)
         corners = np.array([pose.upright(x, y) for x, y in quad.tolist()])
-        if abs(_heading(quad, pose.degrees)) > PARALLEL or len(reading.text) < 3:
+        heading = _heading(quad, pose.degrees)
+        if heading > PARALLEL or len(reading.text) < 3:  # A lone digit's box may lie at any angle.
             # Measured from the centre, so that a line that slopes a little does not grow tall.
             centre, half = corners.mean(axis=0), np.array(crops.size(found)) / 2
-            (left, top), (right, bottom), kind = (centre - half).tolist(), (centre + half).tolist(), lines
+            line = _line(reading, unread, centre - half, centre + half)
+            lines += parted(line, reading.places, crops.blanks(pixels)) if heading > PARALLEL else [line]
         else:
-            (left, top), (right, bottom), kind = corners.min(axis=0).tolist(), corners.max(axis=0).tolist(), asides
-        kind.append(Line(reading.text, left, top, right, bottom, reading.confidence, unread))
+            asides.append(_line(reading, unread, corners.min(axis=0), corners.max(axis=0)))
     return Sheet(pose, lines, asides)
+
+
+def _line(reading: Reading, unread: float, top_left: NDArray[np.floating], bottom_right: NDArray[np.floating]) -> Line:
+    (left, top), (right, bottom) = top_left.tolist(), bottom_right.tolist()
+    return Line(reading.text, left, top, right, bottom, reading.confidence, unread)
 
 
 def _heading(quad: Quad, degrees: float) -> float:

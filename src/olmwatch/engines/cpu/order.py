@@ -153,7 +153,9 @@ def _continues(above: str, below: str) -> bool:
         return False
     if is_wide(below[0]):
         return len(above) >= 10
-    return (below[0].islower() and " " in above) or above.endswith((",", "-")) or above.count(" ") >= 6
+    if above.endswith((",", "-")) or (below[0].islower() and " " in above):
+        return True
+    return above.count(" ") >= 6 and (above.isupper() or not below[0].isupper())
 
 
 def _is_stack_of_words(column: Sequence[Line]) -> bool:

@@ -65,6 +65,9 @@ def _usual_spacing(rows: Sequence[Line]) -> float:
     """The distance between the lines of a paragraph, in line heights."""
     spacings = sorted(2 * _spacing(*pair) / (pair[0].height + pair[1].height) for pair in pairwise(rows))
     usual = spacings[len(spacings) // 3] if spacings else 1.0
+    if sum(CELL_GAP in row.text for row in rows) > len(rows) / 2:
+        return min(max(usual, 0.9), 3.0)
+    # A few lines far apart are more likely a few paragraphs than one with double spacing.
     return min(max(usual, 0.9), 2.0 if len(rows) > 4 else 1.3)
 
 

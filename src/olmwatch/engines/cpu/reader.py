@@ -9,9 +9,8 @@ from olmwatch.engines.cpu.doubts import believable, flags_for
 from olmwatch.engines.cpu.engine import MODEL, NAME, OcrRequest
 from olmwatch.engines.cpu.finding import find_lines, is_mostly_paper
 from olmwatch.engines.cpu.glyphs import glyphs_of
+from olmwatch.engines.cpu.layout import arrange
 from olmwatch.engines.cpu.networks import Networks, Pixels
-from olmwatch.engines.cpu.order import reading_order
-from olmwatch.engines.cpu.ornaments import with_initials_attached, without_leaders
 from olmwatch.engines.cpu.paragraphs import text_of
 from olmwatch.engines.cpu.pose import Pose, Sheet
 from olmwatch.engines.cpu.typeset import line_of
@@ -56,7 +55,7 @@ def _read_scan(request: OcrRequest, picture: Pixels, nets: Networks) -> Sheet:
 
 
 def result_of(sheet: Sheet) -> PageResult:
-    passages = reading_order(with_initials_attached(without_leaders(believable(sheet.lines))))
+    passages = arrange(believable(sheet.lines))
     passages += [[[line]] for line in believable(sheet.asides)]
     lines = [line for passage in passages for row in passage for line in row]
     return PageResult(

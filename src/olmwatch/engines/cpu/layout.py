@@ -1,22 +1,26 @@
-"""Typography that is not text, or not where it seems to be."""
+"""From loose lines to passages, past the typography that is not text or not where it seems to be."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from olmwatch.engines.cpu.lines import CELL_GAP, Line
-from olmwatch.engines.cpu.order import SHORTEST_PROSE
+from olmwatch.engines.cpu.order import SHORTEST_PROSE, Passage, reading_order
 
 _LEADER = re.compile(r"(?: ?[.·…]){5,} ?")
 
 
-def without_leaders(lines: Sequence[Line]) -> list[Line]:
+def arrange(lines: Sequence[Line]) -> list[Passage]:
+    return reading_order(_with_initials_attached(_without_leaders(lines)))
+
+
+def _without_leaders(lines: Sequence[Line]) -> list[Line]:
     """A row of dots only leads the eye from one cell to the next."""
     plain = (replace(line, text=_LEADER.sub(CELL_GAP, line.text).strip()) for line in lines)
     return [line for line in plain if line.text]
 
 
-def with_initials_attached(lines: Sequence[Line]) -> list[Line]:
+def _with_initials_attached(lines: Sequence[Line]) -> list[Line]:
     """Give a drop capital, which stands beside several lines, to the first of them."""
     result = list(lines)
     for initial in (line for line in lines if len(line.text) == 1 and line.text.isupper()):

@@ -1,0 +1,74 @@
+"""Small pages for the embedded engine. Positions are in points from the top left corner, and y is the baseline."""
+
+import re
+import textwrap
+
+import pikepdf
+from PIL import Image
+
+from olmwatch.engines.cpu import OcrRequest, recognise
+from olmwatch.model import WHOLE_PAGE, PageRef
+from olmwatch.pages.render import render
+
+WIDTH, HEIGHT = 400, 300
+
+HARBOUR = (
+    "The harbour master keeps a record of every ship that enters the bay, and sends a copy of it to the customs "
+    "house at the end of each week, where a clerk checks it against the duties that were paid."
+)
+ORCHARD = (
+    "Apples from the northern orchard are picked in late autumn and stored in a cool cellar until spring, when "
+    "they fetch twice the price that they would have brought at the time of the harvest."
+)
+
+# Maps every letter to the next, as a font with a wrong table does.
+_SCRAMBLE = b"""begincmap 1 begincodespacerange <00> <ff> endcodespacerange
+2 beginbfrange <41> <59> <0042> <61> <79> <0062> endbfrange endcmap"""
+
+
+def text(words, x, y, size=10, font="Plain", mode=0):
+    return f"BT /{font} {size} Tf {mode} Tr {x} {HEIGHT - y} Td <{words.encode('cp1252').hex()}> Tj ET\n"
+
+
+def paragraph(words, x, y, letters=70, size=10, **style):
+    lines = textwrap.wrap(words, letters)
+    return "".join(text(line, x, y + 1.25 * size * row, size, **style) for row, line in enumerate(lines))
+
+
+def rectangle(x, y, width, height, grey=0):
+    return f"q {grey} g {x} {HEIGHT - y - height} {width} {height} re f Q\n"
+
+
+def typeset(path, content, **page_entries):
+    """A PDF with a text layer, in pdfium's built-in Helvetica."""
+    with pikepdf.new() as pdf:
+        page = pdf.add_blank_page(page_size=(WIDTH, HEIGHT))
+        font = {"/Type": "/Font", "/Subtype": "/Type1", "/BaseFont": "/Helvetica", "/Encoding": "/WinAnsiEncoding"}
+        font = {key: pikepdf.Name(name) for key, name in font.items()}
+        plain = pdf.make_indirect(pikepdf.Dictionary(font))
+        scrambled = pdf.make_indirect(pikepdf.Dictionary({**font, "/ToUnicode": pdf.make_stream(_SCRAMBLE)}))
+        page.Resources = pikepdf.Dictionary(Font=pikepdf.Dictionary(Plain=plain, Scrambled=scrambled))
+        page.Contents = pdf.make_stream(content.encode())
+        for key, value in page_entries.items():
+            page.obj[f"/{key}"] = value
+        pdf.save(path)
+    return path
+
+
+def scanned(path, content, clockwise=0, pixels=1200):
+    """The same page as nothing but a picture."""
+    picture = render(PageRef(typeset(path.with_suffix(".source.pdf"), content), 1), pixels)
+    return saved(path, picture.rotate(-clockwise, Image.Resampling.BICUBIC, expand=True, fillcolor="white"))
+
+
+def saved(path, picture):
+    picture.save(path, "PDF", resolution=200, quality=90)
+    return path
+
+
+def read(path, size=640, region=WHOLE_PAGE):
+    return recognise(OcrRequest(PageRef(path, 1, region=region), size))
+
+
+def words(string):
+    return re.findall(r"\w+", string)

@@ -1,0 +1,39 @@
+from olmwatch.engines.cpu.doubts import believable, flags_for
+from olmwatch.engines.cpu.lines import Line
+from olmwatch.model import Flag
+
+
+def line(text="a line of ordinary print", length=25, confidence=0.99, unread=0.0):
+    return Line(text, 0, 0, 10 * length, 10, confidence, unread)
+
+
+PAGE = [line()] * 40
+
+
+def test_one_smudged_line_does_not_put_a_page_in_doubt():
+    assert flags_for([*PAGE, line(confidence=0.6)]) == ()
+
+
+def test_a_smudged_paragraph_does():
+    assert flags_for([*PAGE, *[line(confidence=0.7)] * 3]) == (Flag.LOW_CONFIDENCE,)
+
+
+def test_a_single_line_in_an_unknown_script_is_flagged_on_a_full_page():
+    assert flags_for([*PAGE, line("", confidence=0.0, unread=1.0)]) == (Flag.SCRIPT_NOT_READABLE,)
+
+
+def test_a_logo_or_the_icon_before_a_label_is_no_script():
+    assert flags_for([line("", length=2, confidence=0.0, unread=1.0), line("Sales", length=4, unread=0.4)]) == ()
+
+
+def test_guesses_and_specks_are_dropped_but_a_clear_digit_is_kept():
+    kept = [line(), line("7", length=1), line("hard to raed", confidence=0.6)]
+
+    assert believable([*kept, line("xq zv", confidence=0.3), line("o", length=1, confidence=0.7), line("")]) == kept
+
+
+def test_a_lone_ideograph_is_an_icon_unless_the_page_has_more():
+    icon = line("米", length=1)
+
+    assert icon not in believable([line(), icon])
+    assert icon in believable([line("大米十公斤"), icon])

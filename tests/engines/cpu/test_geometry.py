@@ -1,0 +1,76 @@
+import math
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from olmwatch.engines.cpu.gaps import parted
+from olmwatch.engines.cpu.lines import Line
+from olmwatch.engines.cpu.pose import Pose, prevailing_slant
+from olmwatch.engines.cpu.tiles import LARGEST, STRIDE, tiles
+
+
+def strokes(degrees, length=100, count=1):
+    return [(length * math.cos(math.radians(degrees)), length * math.sin(math.radians(degrees)))] * count
+
+
+@given(st.floats(-45, 315), st.floats(0, 800), st.floats(0, 600))
+def test_a_point_finds_its_way_back_from_the_upright_page(degrees, x, y):
+    pose = Pose(800, 600, degrees)
+
+    assert pose.in_picture(*pose.upright(x, y)) == pytest.approx((x, y), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("found", "slant"),
+    [
+        ([], 0),
+        (strokes(2, 500) + strokes(-9, 30, count=5), 2),
+        (strokes(183), 3),
+        (strokes(-91, count=5) + strokes(0), 89),
+        (strokes(-44, count=20) + strokes(0, count=6), 0),
+        (strokes(30, count=20), 30),
+    ],
+    ids=["nothing", "long lines count more", "either end first", "sideways", "labels of a chart", "all askew"],
+)
+def test_the_slant_of_a_page_is_that_of_most_of_its_text(found, slant):
+    assert prevailing_slant(found) == pytest.approx(slant)
+
+
+@pytest.mark.parametrize(
+    ("printed", "letter_width", "pieces"),
+    [
+        ("end of the left   start of the right", 0.3, ["end of the left", "start of the right"]),
+        ("the wide spaces of a typewriter", 0.7, ["the wide spaces of a typewriter"]),
+        ("Chair      4      280.00", 0.3, ["Chair", "4", "280.00"]),
+    ],
+)
+def test_a_line_is_parted_only_at_gaps_much_wider_than_its_spaces(printed, letter_width, pieces):
+    line = Line(" ".join(printed.split()), 0, 0, letter_width * len(printed), 1)
+    places = [(letter.start() + 0.5) / len(printed) for letter in re.finditer(r"\S", printed)]
+    blanks = [(blank.start() / len(printed), blank.end() / len(printed)) for blank in re.finditer(" +", printed)]
+
+    assert [piece.text for piece in parted(line, places, blanks)] == pieces
+
+
+def test_blank_paper_is_not_looked_at():
+    page = np.full((100 * STRIDE, 100 * STRIDE), 250, np.uint8)
+    page[500:510, 500:600] = 0
+
+    [(seen, _)] = tiles(page)
+
+    assert page[seen].size < page.size / 50
+    assert (page[seen] == 0).sum() == 1000
+
+
+def test_a_poster_is_covered_once_by_tiles_of_bounded_size():
+    poster = np.random.default_rng(1).integers(0, 256, (130 * STRIDE, 70 * STRIDE), np.uint8)
+    answers = np.zeros_like(poster)
+
+    for seen, kept in tiles(poster):
+        assert all(side <= LARGEST and side % STRIDE == 0 for side in poster[seen].shape)
+        answers[kept] += 1
+
+    assert (answers == 1).all()

@@ -1,0 +1,120 @@
+"""Real OCR of small pictures."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw, ImageFont
+
+from olmwatch.model import Flag
+from tests.engines.cpu.sheets import HARBOUR, ORCHARD, paragraph, read, rectangle, saved, scanned, text, words
+from tests.support.programs import unavailable
+
+DEJAVU = Path("/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf")
+
+
+@pytest.fixture
+def pdf(tmp_path):
+    return tmp_path / "page.pdf"
+
+
+def in_dejavu(path, *lines):
+    if not DEJAVU.exists():
+        unavailable("fonts-dejavu-core is not installed")
+    picture = Image.new("RGB", (1200, 400), "white")
+    for row, line in enumerate(lines):
+        ImageDraw.Draw(picture).text((40, 40 + 60 * row), line, "black", ImageFont.truetype(DEJAVU, 34))
+    return saved(path, picture)
+
+
+@pytest.mark.parametrize(
+    ("clockwise", "rotation", "first_line_at"),
+    [(0, 0, (0.45, 0.12)), (90, 90, (0.88, 0.45)), (180, 180, (0.55, 0.88)), (270, 270, (0.12, 0.55))],
+)
+def test_a_page_is_read_whichever_way_up_and_its_boxes_lie_on_the_print(pdf, clockwise, rotation, first_line_at):
+    result = read(scanned(pdf, paragraph(HARBOUR, 25, 40), clockwise))
+
+    assert (result.text, result.rotation, result.flags, result.engine) == (HARBOUR, rotation, (), "cpu")
+    left, top, right, bottom = result.blocks[0].box
+    assert ((left + right) / 2, (top + bottom) / 2) == pytest.approx(first_line_at, abs=0.03)
+
+
+@pytest.mark.parametrize("clockwise", [0, 4, 263])
+def test_columns_under_a_title_are_read_one_after_the_other_even_when_skewed(pdf, clockwise):
+    title = "Notes from the coast and the country"
+    content = text(title, 50, 40, 18) + paragraph(HARBOUR, 25, 70, 38) + paragraph(ORCHARD, 215, 70, 38)
+
+    assert read(scanned(pdf, content, clockwise)).text == f"{title}\n\n{HARBOUR}\n\n{ORCHARD}"
+
+
+def test_the_rows_of_a_crooked_invoice_stay_whole(pdf):
+    rows = [("Item", "Qty", "Amount"), ("Oak table", "1", "450.00"), ("Chair", "4", "1,280.50"), ("Lamp", "7", "99.90")]
+    content = "".join(
+        text(cell, x, 60 + 18 * number)
+        for number, row in enumerate(rows)
+        for cell, x in zip(row, (25, 220, 330), strict=True)
+    )
+
+    assert read(scanned(pdf, content, clockwise=3)).text.splitlines() == ["  ".join(row) for row in rows]
+
+
+def test_accents_are_kept_and_commas_from_the_line_above_do_not_become_more(pdf):
+    lines = [
+        "Où est le château, déjà fermé à Noël?",
+        "yes, g, y, p, j, q, yes, g, y, p, j",
+        "DELETE THE ENTIRE TEXT",
+        "Äpfel für Zürich",
+    ]
+    content = "".join(text(line, 25, 40 + 12.5 * row, 12) for row, line in enumerate(lines))
+
+    assert words(read(scanned(pdf, content)).text) == words(" ".join(lines))
+
+
+def test_print_too_small_for_the_first_look_gets_a_closer_one(pdf):
+    result = read(scanned(pdf, paragraph(HARBOUR, 25, 40, size=3), pixels=2600))
+
+    assert words(result.text) == words(HARBOUR)
+
+
+def test_a_stamp_up_the_margin_comes_after_the_text(pdf):
+    stamp = "q 0 1 -1 0 20 60 cm " + text("Received on 12 March", 0, 300) + "Q"
+
+    assert read(scanned(pdf, paragraph(HARBOUR, 45, 100) + stamp)).text == f"{HARBOUR}\n\nReceived on 12 March"
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["Настоящий договор вступает в силу с момента подписания", "هذا العقد ساري المفعول من تاريخ التوقيع عليه"],
+    ids=["Russian", "Arabic"],
+)
+def test_a_script_that_cannot_be_read_is_flagged_and_the_rest_is_kept(pdf, line):
+    result = read(in_dejavu(pdf, "Contract 4711", line, line))
+
+    assert Flag.SCRIPT_NOT_READABLE in result.flags
+    assert result.text == "Contract 4711"
+
+
+def test_hebrew_which_passes_for_bad_latin_is_flagged_too(pdf):
+    assert read(in_dejavu(pdf, "הסכם זה ייכנס לתוקף ביום חתימתו על ידי הצדדים")).flags
+
+
+def test_dashed_rules_and_bar_codes_raise_no_alarm(pdf):
+    dashes = "".join(rectangle(25 + 5 * step, 100, 3, 1.5) for step in range(60))
+    bars = "".join(rectangle(25 + 4 * step, 160, 1 + step * step % 3, 14) for step in range(40))
+
+    result = read(scanned(pdf, text("Signature", 25, 80) + dashes + bars))
+
+    assert (result.text, result.flags) == ("Signature", ())
+
+
+def test_nothing_is_invented_on_a_photo(pdf):
+    blobs = Image.fromarray(np.random.default_rng(1).integers(0, 256, (30, 40, 3), np.uint8))
+
+    result = read(saved(pdf, blobs.resize((800, 600), Image.Resampling.BICUBIC)))
+
+    assert (result.text, result.flags, result.blocks) == ("", (), ())
+
+
+@pytest.mark.parametrize("size", [(600, 400), (2000, 1), (1, 1)])
+def test_an_empty_picture_of_any_shape_gives_no_text(pdf, size):
+    assert read(saved(pdf, Image.new("RGB", size, "white"))).text == ""
