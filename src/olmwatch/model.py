@@ -1,5 +1,6 @@
 """The plain data that every part speaks."""
 
+import os
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -18,6 +19,19 @@ class Flag(StrEnum):
     UNREADABLE = "unreadable"  # The page could not be drawn at all, and its text is empty.
     FILE_DAMAGED = "file_damaged"  # The file is not whole, so pages or parts of them may be missing.
     XFA_FORM = "xfa_form"  # The content is in a form that only Adobe's reader draws.
+
+
+class Stamp(NamedTuple):
+    """What changes when a file does. A writer can put an old mtime back, but not the ctime."""
+
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+
+    @classmethod
+    def of(cls, stat: os.stat_result) -> "Stamp":
+        # Windows' "no date" is in 1601, which is more nanoseconds ago than SQLite can count.
+        return cls(stat.st_size, stat.st_mtime_ns % (1 << 63), stat.st_ctime_ns % (1 << 63))
 
 
 class Box(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Protocol, TypeVar
 from olmwatch.model import PageResult
 from olmwatch.pages.page import Page
 
-RequestT = TypeVar("RequestT", covariant=True)  # noqa: PLC0105
-ReplyT = TypeVar("ReplyT", contravariant=True)  # noqa: PLC0105
+RequestT = TypeVar("RequestT", covariant=True)
+ReplyT = TypeVar("ReplyT", contravariant=True)
 
 
 class Engine(Protocol[RequestT, ReplyT]):
@@ -41,6 +41,7 @@ class ChatRequest:
     picture_first: bool = False
     regex: str | None = None  # For guided decoding.
     patient: bool = False  # Let repetition that could be honest run longer than usual.
+    retry_cause: str | None = None  # What was wrong with the last reply, if this is a retry: see meters.RETRY_CAUSES.
     extra: Mapping[str, object] = field(default_factory=dict)  # Further fields of the request's body.
 
 

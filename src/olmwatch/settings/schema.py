@@ -114,6 +114,7 @@ class Settings(InboxRules):
     engine: EngineName = "auto"
     gpus: Annotated[tuple[str, ...], CommaList] | None = None
     state: FullPath | None = None
+    runtime: FullPath | None = None
     listen: Listen = Address("127.0.0.1", 5002)
     workers: PositiveInt | None = None
     keep_text_days: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 7.0

@@ -1,0 +1,3 @@
+from olmwatch.cli import main
+
+main()

@@ -1,0 +1,41 @@
+"""The `olmwatch` command. Each command imports what it needs when it runs, so that --help is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from olmwatch import __version__, names
+from olmwatch.cli import manage, services
+from olmwatch.errors import NoEngine, OlmwatchError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(services.watch)
+app.command()(services.serve)
+app.command("daemon", hidden=True)(services.serve)
+app.command()(manage.status)
+app.command()(manage.retry)
+app.command()(manage.reload)
+app.command()(manage.accept)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"olmwatch {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _olmwatch(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Drop a PDF or a picture into a folder; its text appears in another."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="olmwatch")
+    except OlmwatchError as error:
+        for line in str(error).split("\n"):
+            print(f"olmwatch: {names.one_line(line)}", file=sys.stderr)
+        sys.exit(3 if isinstance(error, NoEngine) else 2)

@@ -1,0 +1,99 @@
+"""The commands that look after a service, whether or not it is running."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from olmwatch import names
+from olmwatch.cli import options
+from olmwatch.errors import SettingsError
+from olmwatch.wording import count
+
+if TYPE_CHECKING:
+    from olmwatch.service.office import Office
+
+Folder = Annotated[
+    Path | None,
+    typer.Argument(metavar="[DIR]", help="As given to watch. Not needed with a config file, or while only one runs."),
+]
+
+
+def status(
+    folder: Folder = None, config: options.Config = None, state: options.State = None, as_json: options.Json = False
+) -> None:
+    """Show what is waiting and why, what is being read, and what has failed.
+
+    Example: olmwatch status ~/ocr
+    """
+    from olmwatch.cli.status_view import show
+
+    with _office(folder, config, state) as office:
+        overview = office.overview()
+    if as_json:
+        print(json.dumps(overview.as_dict(), indent=2))
+    else:
+        show(overview)
+
+
+def retry(
+    folder: Folder = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Only these files, named as within failed/. May be repeated."),
+    ] = None,
+    config: options.Config = None,
+    state: options.State = None,
+    as_json: options.Json = False,
+) -> None:
+    """Put failed files back into their inbox.
+
+    Example: olmwatch retry ~/ocr --only 'tax/*'
+    """
+    with _office(folder, config, state) as office:
+        outcome = office.retry(only or ["*"])
+    if as_json:
+        print(json.dumps({"retried": outcome.retried, "left": outcome.left}, indent=2))
+    else:
+        for name, why in outcome.left.items():
+            print(names.one_line(f"{name} stays in failed/: {why}."), file=sys.stderr)
+        print(f"Put {count(len(outcome.retried), 'file')} back." if outcome.retried else "Nothing to put back.")
+    raise typer.Exit(1 if outcome.left else 0)
+
+
+def reload(folder: Folder = None, config: options.Config = None, state: options.State = None) -> None:
+    """Have the running service apply changes to its inboxes, without unloading the model.
+
+    Example: olmwatch reload
+    """
+    with _office(folder, config, state) as office:
+        later = office.reload()
+    print("Reloaded." + (f" Changes to {', '.join(later)} need a restart." if later else ""))
+
+
+def accept(
+    tree: Annotated[Path, typer.Argument(metavar="FOLDER", help="The inbox, outbox, done or failed folder.")],
+    config: options.Config = None,
+    state: options.State = None,
+) -> None:
+    """Tell the service that a folder was moved or replaced on purpose, and is not a share that is down.
+
+    Example: olmwatch accept /srv/scans/outbox
+    """
+    from olmwatch.ledger.database import FILE_NAME
+
+    beside = tree.absolute().parent
+    with _office(beside if (beside / "state" / FILE_NAME).exists() else None, config, state) as office:
+        office.accept(tree)
+    print(names.one_line(f"Accepted {tree} as it is now."))
+
+
+def _office(folder: Path | None, config: Path | None, state: Path | None) -> "Office":
+    from olmwatch.service.office import Office, find_state
+
+    if folder is not None and not folder.expanduser().is_dir():
+        raise SettingsError(f"{folder} is not a folder. Name the one that was given to watch")
+    sources = options.sources("watch", config, {"state": state}, folder and folder.expanduser().absolute())
+    return Office(state.absolute() if state else find_state(sources, folder and folder.expanduser().absolute()))

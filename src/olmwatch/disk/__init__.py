@@ -1,0 +1,1 @@
+"""Folders that other people share: reached only from threads, never through a symlink, and known by identity."""

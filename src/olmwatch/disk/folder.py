@@ -1,0 +1,176 @@
+"""Blocking file operations relative to an open folder, so that no symlink, however late, can redirect them."""
+
+import contextlib
+import ctypes
+import errno
+import hashlib
+import itertools
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from io import BufferedReader
+from pathlib import PurePosixPath
+from typing import BinaryIO
+
+from olmwatch import names
+
+REFUSED_NAME = {errno.EINVAL, errno.EILSEQ, errno.ENAMETOOLONG}
+_NOT_A_FOLDER = {errno.ENOTDIR, errno.ELOOP}
+_UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP}
+_RENAME_NOREPLACE = 1
+_renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """The mode and group of what we create. None leaves it to the umask and the folder."""
+
+    mode: int | None = None
+    group: int | None = None
+
+    def grant(self, fd: int, *, folder: bool = False) -> None:
+        if self.group is not None:
+            os.fchown(fd, -1, self.group)
+        if self.mode is not None and not folder:
+            os.fchmod(fd, self.mode)
+        elif self.mode is not None:
+            inherited = os.fstat(fd).st_mode & stat.S_ISGID
+            os.fchmod(fd, inherited | self.mode | (self.mode & 0o444) >> 2 | stat.S_IRWXU)
+
+
+@dataclass(frozen=True, slots=True)
+class Folder:
+    fd: int
+    access: Access = Access()
+
+    @contextlib.contextmanager
+    def enter(self, path: PurePosixPath) -> Iterator["Folder"]:
+        """A folder below this one. A symlink on the way counts as a missing folder."""
+        with contextlib.ExitStack() as stack:
+            folder = self
+            for part in path.parts:
+                try:
+                    folder = folder._child(part)
+                except OSError as error:
+                    if error.errno in _NOT_A_FOLDER:
+                        raise FileNotFoundError(errno.ENOENT, "no such folder") from error
+                    raise
+                stack.callback(os.close, folder.fd)
+            yield folder
+
+    @contextlib.contextmanager
+    def mirror(self, path: PurePosixPath) -> Iterator["Folder"]:
+        """A folder below this one, made if need be. Where a file or a symlink is in the way, it is name-2."""
+        with contextlib.ExitStack() as stack:
+            folder = self
+            for part in path.parts:
+                folder = folder._made_child(part)
+                stack.callback(os.close, folder.fd)
+            yield folder
+
+    def _child(self, name: str) -> "Folder":
+        return Folder(os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=self.fd), self.access)
+
+    def _made_child(self, wanted: str) -> "Folder":
+        for number in itertools.count(1):
+            name = names.numbered(wanted, number)
+            try:
+                with contextlib.suppress(FileNotFoundError):
+                    return self._child(name)
+                os.mkdir(name, dir_fd=self.fd)
+                break
+            except FileExistsError:
+                return self._made_child(wanted)  # Another thread was quicker.
+            except OSError as error:
+                if error.errno in REFUSED_NAME and wanted != names.plain(wanted):
+                    return self._made_child(names.plain(wanted))
+                if error.errno not in _NOT_A_FOLDER:
+                    raise
+        child = self._child(name)
+        try:
+            self.access.grant(child.fd, folder=True)
+            self.sync()
+        except OSError:
+            os.close(child.fd)
+            raise
+        return child
+
+    def stat(self, name: str) -> os.stat_result | None:
+        try:
+            return os.stat(name, dir_fd=self.fd, follow_symlinks=False)
+        except OSError as error:
+            if error.errno == errno.ENOENT or error.errno in REFUSED_NAME:
+                return None
+            raise
+
+    def open(self, name: str) -> BufferedReader:
+        """Open a regular file to read it. Anything else counts as missing, and is not opened."""
+        handle = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=self.fd)
+        try:
+            if not stat.S_ISREG(os.fstat(handle).st_mode):
+                raise FileNotFoundError(errno.ENOENT, "not a regular file")
+            return open(f"/proc/self/fd/{handle}", "rb")
+        finally:
+            os.close(handle)
+
+    def sha256(self, name: str) -> str | None:
+        try:
+            with self.open(name) as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+        except (FileNotFoundError, PermissionError):
+            return None
+
+    def write(self, name: str, content: BinaryIO, token: str, times: os.stat_result | None = None) -> None:
+        """Make a file that appears whole or not at all. Raises FileExistsError. The caller syncs the folder."""
+        draft = draft_name(token)
+        self.remove(draft)
+        try:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=self.fd), "wb") as file:
+                self.access.grant(file.fileno())
+                shutil.copyfileobj(content, file, 1 << 20)
+                file.flush()
+                if times is not None:
+                    with contextlib.suppress(PermissionError):  # On a share, our files may not count as ours.
+                        os.utime(file.fileno(), ns=(times.st_atime_ns, times.st_mtime_ns))
+                os.fsync(file.fileno())
+            self.move(draft, self, name)
+        except OSError:
+            with contextlib.suppress(OSError):
+                self.remove(draft)
+            raise
+
+    def move(self, name: str, target: "Folder", new_name: str) -> None:
+        """Rename, but never over another file. Raises FileExistsError."""
+        if _renameat2 is not None:
+            if _renameat2(self.fd, os.fsencode(name), target.fd, os.fsencode(new_name), _RENAME_NOREPLACE) == 0:
+                return
+            if (code := ctypes.get_errno()) not in _UNSUPPORTED:
+                raise OSError(code, os.strerror(code))
+        try:  # NFS has no such rename, but a link never replaces either.
+            os.link(name, new_name, src_dir_fd=self.fd, dst_dir_fd=target.fd, follow_symlinks=False)
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED | {errno.EPERM}:
+                raise
+            if target.stat(new_name):  # No links either: look first, which is all that is left.
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST)) from None
+            os.rename(name, new_name, src_dir_fd=self.fd, dst_dir_fd=target.fd)
+        else:
+            self.remove(name)
+
+    def remove(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=self.fd)
+
+    def sync(self) -> None:
+        try:
+            os.fsync(self.fd)
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+
+
+def draft_name(token: str) -> str:
+    """The same for every try at one document, so that a repeat clears up after a crash."""
+    return f".olmwatch-{token}.tmp"

@@ -1,0 +1,89 @@
+"""Telling a tree from the empty folder that is left when its share is unmounted."""
+
+import contextlib
+import hashlib
+import json
+import os
+import threading
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from olmwatch.disk.mounts import Location, locate
+
+# Others may number their files afresh at each mount.
+_STABLE_INODES = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "nfs", "nfs4"}
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    location: Location
+    inode: int | None  # None if there is no such folder.
+    parent_inode: int | None
+
+
+def identify(path: Path) -> Identity:
+    real = Path(os.path.realpath(path))
+    inode, parent_inode = _inode(real), _inode(real.parent)  # First, because this is what wakes an automounter.
+    location = locate(real)
+    if location.filesystem not in _STABLE_INODES:
+        inode, parent_inode = inode and 1, parent_inode and 1
+    return Identity(location, inode, parent_inode)
+
+
+def change(known: Identity, found: Identity, neighbours: set[int]) -> str | None:
+    """Why `found` cannot be trusted to be the tree that is `known`. A tree that was merely deleted may start anew."""
+    if found.location != known.location:
+        was = known.location
+        return f"is no longer on {was.server or f'the {was.filesystem} filesystem that it was on'}"
+    if found.inode == known.inode:
+        return None
+    if found.parent_inode != known.parent_inode:
+        return "is not the folder that it was, and nor is the one above it"
+    return "has been renamed" if known.inode in neighbours else None
+
+
+def neighbours(path: Path) -> set[int]:
+    with contextlib.suppress(OSError), os.scandir(Path(os.path.realpath(path)).parent) as entries:
+        return {entry.inode() for entry in entries}
+    return set()
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return os.stat(f"{path}/.").st_ino
+    except FileNotFoundError:
+        return None
+
+
+class Identities:
+    """One small file for each tree, under the state folder. They are read from the trees' threads."""
+
+    def __init__(self, state: Path) -> None:
+        self._folder = state / "trees"
+
+    def get(self, tree: Path) -> Identity | None:
+        try:
+            stored = json.loads(self._file(tree).read_text())
+        except FileNotFoundError:
+            return None
+        return Identity(Location(**stored["location"]), stored["inode"], stored["parent_inode"])
+
+    def put(self, tree: Path, identity: Identity) -> None:
+        self._folder.mkdir(exist_ok=True)
+        draft = self._folder / f"{threading.get_ident()}.tmp"
+        with draft.open("w") as file:
+            json.dump({"tree": str(tree)} | asdict(identity), file)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self._file(tree))
+
+    def forget(self, tree: Path) -> bool:
+        """Accept whatever is at this path now. False if it is no tree of ours."""
+        try:
+            self._file(tree).unlink()
+        except FileNotFoundError:
+            return False
+        return True
+
+    def _file(self, tree: Path) -> Path:
+        return self._folder / f"{hashlib.sha256(os.fsencode(tree)).hexdigest()[:32]}.json"

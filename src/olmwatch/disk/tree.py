@@ -1,0 +1,139 @@
+"""One of an inbox's trees, on a disk or share that may hang, fill up or vanish."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from olmwatch.disk import identity
+from olmwatch.disk.folder import Access, Folder
+from olmwatch.disk.identity import Identities
+from olmwatch.disk.threads import in_thread
+from olmwatch.errors import Outage
+
+T = TypeVar("T")
+
+THREADS = 8
+SILENCE = 10.0  # Seconds without an answer to a trivial call, after which a tree is reported as hung.
+
+_REMEDIES = {
+    errno.ENOSPC: "Free some space",
+    errno.EDQUOT: "Free some space or raise the quota",
+    errno.EACCES: "Let the service's user read and write there",
+    errno.EPERM: "Let the service's user read and write there",
+    errno.EROFS: 'Make it writable (under systemd, run "olmwatch install" again)',
+}
+
+
+def outage(what: str, error: OSError) -> Outage:
+    remedy = _REMEDIES.get(error.errno or 0, "Check the disk or share")
+    return Outage(f"{what}: {error.strerror or error}. {remedy}; work goes on by itself")
+
+
+class Tree:
+    def __init__(self, role: str, path: Path, identities: Identities, access: Access, visiting: bool = False) -> None:
+        """A visitor, which is any process but the service, neither makes the tree nor records what it finds."""
+        self.role = role
+        self.path = path
+        self.remote = False
+        self.space: tuple[int, int] | None = None  # Bytes free and in all, as last checked.
+        self.fingerprint: tuple[int, int] | None = None  # Device and inode, once they are known to be the tree's.
+        self._identities = identities
+        self._access = access
+        self._visiting = visiting
+        self._threads = asyncio.Semaphore(THREADS)
+        self._problem: str | None = None
+        self._asked_at: float | None = None
+
+    @property
+    def problem(self) -> str | None:
+        """What the latest `check` found, or that it has not come back."""
+        if self._asked_at is not None and time.monotonic() - self._asked_at > SILENCE:
+            return f"{self.path} does not answer. Check the share; work goes on by itself"
+        return self._problem
+
+    async def check(self) -> None:
+        def measure() -> tuple[int, int]:
+            with self.opened() as root:
+                usage = shutil.disk_usage(root.fd)
+                return usage.free, usage.total
+
+        self._asked_at = time.monotonic()
+        try:
+            self.space, self._problem = await in_thread(measure), None
+        except Outage as error:
+            self.space, self._problem = None, str(error)
+        self._asked_at = None
+
+    async def run(self, work: Callable[[Folder], T]) -> T:
+        """Do something with the tree's root in one of its threads. Raises Outage for any OSError."""
+
+        def call() -> T:
+            with self.opened() as root:
+                return work(root)
+
+        async with self._threads:
+            return await in_thread(call)
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Folder]:
+        """`run`, for code that is in a thread already."""
+        try:
+            fd = self._open()
+            try:
+                yield Folder(fd, self._access)
+            finally:
+                os.close(fd)  # At once, or the share could never be unmounted.
+        except OSError as error:
+            raise outage(f"cannot use {self.path}", error) from error
+
+    def _open(self) -> int:
+        while True:
+            with contextlib.suppress(FileNotFoundError):
+                fd = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+                found = os.fstat(fd)
+                if (found.st_dev, found.st_ino) == self.fingerprint:
+                    return fd
+                os.close(fd)
+            self._verify()
+
+    def _verify(self) -> None:
+        self.fingerprint = None
+        before = self._device_and_inode()
+        known, found = self._identities.get(self.path), identity.identify(self.path)
+        if known is not None and (change := identity.change(known, found, identity.neighbours(self.path))):
+            # A new inbox in the old place is harmless once somebody uses it: we only take from it.
+            in_use = self.role == "inbox" and found.location == known.location and before and os.listdir(self.path)
+            if not in_use:
+                raise Outage(
+                    f"{self.path} {change}. Work waits until it is back. "
+                    f"If the change is meant, run: olmwatch accept {self.path}"
+                )
+        if before is None and self._visiting:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+        if before is None:
+            self._make()
+        elif before == self._device_and_inode():  # Otherwise it was unmounted as we looked: look again.
+            if found != known and not self._visiting:
+                self._identities.put(self.path, found)
+            self.fingerprint, self.remote = before, found.location.remote
+
+    def _device_and_inode(self) -> tuple[int, int] | None:
+        try:
+            found = os.stat(f"{self.path}/.")
+        except FileNotFoundError:
+            return None
+        return found.st_dev, found.st_ino
+
+    def _make(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        fd = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            self._access.grant(fd, folder=True)
+        finally:
+            os.close(fd)

@@ -1,0 +1,116 @@
+"""What a front door tells the pipeline: here is a document, this is where it came from, put its results there."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple, Protocol
+
+from olmwatch.errors import OlmwatchError
+from olmwatch.pages.prepared import Member
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    READING = "reading"
+    DELIVERING = "delivering"
+    DONE = "done"
+    FAILED = "failed"
+
+
+class Withdrawn(OlmwatchError):
+    """What was offered is no longer there to be read. If it has merely changed, it will be offered again."""
+
+
+class NameTaken(OlmwatchError):
+    """Somebody else's file has the name."""
+
+
+class NameRefused(OlmwatchError):
+    """The filesystem cannot hold such a name."""
+
+
+class Copy(NamedTuple):
+    sha256: str
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """Proof that a document's results, or the reason for its failure, are safely stored."""
+
+    token: str
+    failed: bool
+    stem: str
+    size: int
+    sha256: str | None  # None if it could not even be copied.
+    copy: Path  # The spool's copy of what was read.
+
+
+class Origin(Protocol):
+    """Where a document's bytes are. Any method may raise Outage, and may be called again after that or a crash."""
+
+    @property
+    def source(self) -> str:
+        """What results call it."""
+
+    @property
+    def gone(self) -> bool:
+        """Whether it is known to have been taken away, so that reading on would be wasted."""
+
+    async def fetch(self, into: Path, limit: int) -> Copy:
+        """Copy it. Raises Withdrawn, or DocumentError if it is larger than `limit`."""
+
+    async def newer(self, sha256: str, into: Path, limit: int) -> bool:
+        """Whether something else has taken its place; if so, that is copied. Raises Withdrawn if nothing is there."""
+
+    async def has_place(self, stem: str, failed: bool) -> bool:
+        """Whether the original could be put away under this name."""
+
+    async def retire(self, receipt: Receipt) -> None:
+        """Put the original away, so that it is not offered again."""
+
+    def member(self, name: PurePosixPath, member: Member) -> "Origin | None":
+        """The origin of something that was unpacked from it, or None if that is to be ignored."""
+
+
+class Destination(Protocol):
+    """Where files are delivered. Any method may raise Outage."""
+
+    async def holds_any(self, folder: PurePosixPath, names: Collection[str]) -> bool: ...
+
+    async def publish(self, folder: PurePosixPath, files: Mapping[str, bytes], token: str) -> None:
+        """Store the files durably, each in one step, in order, and never over another.
+
+        A file that is already there with this content counts as stored, so it is safe to repeat. Raises NameTaken or
+        NameRefused, leaving none of them behind.
+        """
+
+
+@dataclass(frozen=True, slots=True)
+class Door:
+    """What all the documents from one place have in common."""
+
+    name: str
+    results: Destination
+    failures: Destination
+    formats: tuple[str, ...]
+    priority: int = 0
+    passwords: tuple[str, ...] = field(default=(), repr=False)
+    deletes_originals: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Document:
+    door: Door
+    name: PurePosixPath  # Results mirror this path.
+    origin: Origin
+    size: int
+    arrived: float  # Seconds since the epoch.
+    on_end: Callable[["Document"], None]  # Called once, when it is done, failed or withdrawn.
+    token: str | None = None  # Its record in the ledger, if it has one from an earlier run.
+    # Kept up to date by the pipeline, for whoever looks.
+    state: State = State.WAITING
+    pages: int | None = None
+    pages_read: int = 0
+    waits_for: str | None = None

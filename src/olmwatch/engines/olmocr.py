@@ -1,0 +1,97 @@
+"""olmOCR 2, asked as `olmocr.pipeline` (Allen Institute for AI) asks it. The model was trained on exactly this."""
+
+from dataclasses import replace
+
+from olmocr.prompts.prompts import PageResponse, build_no_anchoring_v4_yaml_prompt
+from olmocr.train.front_matter import FrontMatterParser
+
+from olmwatch.engines.protocol import Chat, ChatReply, ChatRequest, Serving
+from olmwatch.errors import PageError, RequestFailed
+from olmwatch.model import Flag, PageResult
+from olmwatch.pages.page import Page
+from olmwatch.settings.schema import GIB, OlmocrSettings
+
+SERVING = Serving(
+    model="allenai/olmOCR-2-7B-1025-FP8",
+    served_name="olmocr",
+    max_model_len=16384,
+    memory_needed=11 * GIB,  # Its makers ask for a 12 GB card.
+    args=("--limit-mm-per-prompt", '{"video": 0}'),  # Or memory is set aside for videos.
+)
+TEMPERATURES = (0.1, 0.1, 0.2, 0.3, 0.5, 0.8, 0.9, 1.0)  # By attempt: more heat gets a model out of a rut.
+MAX_TOKENS = 8000
+
+_YES_OR_NO = "(?:[Tt]rue|[Ff]alse)"
+REPLY_PATTERN = (
+    rf"---\nprimary_language: (?:[a-z]{{2}}|null)\nis_rotation_valid: {_YES_OR_NO}\n"
+    rf"rotation_correction: (?:0|90|180|270)\nis_table: {_YES_OR_NO}\nis_diagram: {_YES_OR_NO}\n---(?:\n[\s\S]+)?"
+)
+_UNFINISHED = {"loop": "loop", "repetition": "loop", "length": "length"}
+
+
+class OlmocrEngine:
+    name = "olmocr"
+
+    def __init__(self, model: str, settings: OlmocrSettings) -> None:
+        self.picture_size = settings.picture_size
+        self.recipe = f"olmocr {model} picture_size={settings.picture_size} guided={settings.guided_decoding}"
+        self._settings = settings
+
+    async def read(self, page: Page, ask: Chat) -> PageResult:
+        rotation = repetitions = 0
+        cause: str | None = None
+        for attempt in range(self._settings.attempts):
+            result, patient = None, repetitions == 2
+            repetitions += patient  # Patience is dear, so it is tried once.
+            request = ChatRequest(
+                prompt=build_no_anchoring_v4_yaml_prompt(),
+                png=await page.png(self.picture_size, rotation),
+                max_tokens=MAX_TOKENS,
+                temperature=TEMPERATURES[min(attempt, len(TEMPERATURES) - 1)],
+                regex=REPLY_PATTERN if self._settings.guided_decoding else None,
+                patient=patient,
+                retry_cause=cause,
+            )
+            try:
+                reply = await ask(request)
+            except RequestFailed as failure:
+                cause, problem = None, str(failure)
+                continue
+            repetitions += reply.finish == "repetition"
+            response = parse(reply.text)
+            if response is not None and reply.finish == "stop":
+                result = _result(response, reply, rotation)
+                if response.is_rotation_valid:
+                    return result
+            if response is not None and not response.is_rotation_valid:
+                rotation = (rotation + response.rotation_correction) % 360
+            cause = "rotation" if result else _UNFINISHED.get(reply.finish, "bad_reply")
+            problem = cause.replace("_", " ")
+        if result is not None:
+            return replace(result, flags=(Flag.ROTATION_UNSURE,))
+        raise PageError(f"olmOCR failed {self._settings.attempts} attempts; the last: {problem}")
+
+
+def parse(text: str) -> PageResponse | None:
+    try:
+        response: PageResponse = FrontMatterParser(PageResponse)({"markdown_content": text, "markdown_path": ""})[
+            "page_data"
+        ]
+    except Exception:  # YAML raises errors of many kinds, and all of them mean that the model wrote nonsense.
+        return None
+    return response
+
+
+def _result(response: PageResponse, reply: ChatReply, rotation: int) -> PageResult:
+    return PageResult(
+        text=response.natural_text or "",
+        engine=OlmocrEngine.name,
+        model=reply.model,
+        rotation=rotation,
+        language=response.primary_language,
+        is_table=response.is_table,
+        is_diagram=response.is_diagram,
+        rotation_wanted=response.rotation_correction,
+        input_tokens=reply.input_tokens,
+        output_tokens=reply.output_tokens,
+    )

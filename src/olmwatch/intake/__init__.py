@@ -1,0 +1,1 @@
+"""What has arrived and is whole, and putting originals away afterwards."""

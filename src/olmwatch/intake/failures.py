@@ -1,0 +1,48 @@
+"""What is in failed/, and putting it back. The folder is the truth, since people tidy it by hand. All of it blocks."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from olmwatch import names
+from olmwatch.disk.folder import Folder
+from olmwatch.intake import shelving
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    name: str  # Within failed/.
+    reason: str
+    when: float
+
+
+def failures(failed: Folder) -> Iterator[Failure]:
+    for prefix, _, files, fd in os.fwalk(dir_fd=failed.fd):
+        for file in sorted(files):
+            # A reason that was itself dropped into the inbox, and failed, has a reason of its own.
+            if file.endswith(names.ERROR_SUFFIX) and not Folder(fd).stat(file + names.ERROR_SUFFIX):
+                with contextlib.suppress(FileNotFoundError), Folder(fd).open(file) as text:
+                    reason = text.readline(2000).decode(errors="replace").strip()
+                    name = str(PurePosixPath(prefix, file.removesuffix(names.ERROR_SUFFIX)))
+                    yield Failure(name, reason, os.fstat(text.fileno()).st_mtime)
+
+
+def put_back(failed: Folder, inbox: Folder, name: PurePosixPath) -> bool:
+    """Move a failed file into the inbox again. False if there is only its reason."""
+    with failed.enter(name.parent) as shelf:
+        if shelf.stat(name.name) is None:
+            return False
+        with inbox.mirror(name.parent) as target:
+            shelving.move(shelf, name.name, target, name.name, uuid.uuid4().hex)
+        shelf.remove(name.name + names.ERROR_SUFFIX)
+        return True
+
+
+def discard(failed: Folder, name: PurePosixPath) -> None:
+    """Remove a reason, and the copy that was made of a kept original."""
+    with failed.enter(name.parent) as shelf:
+        shelf.remove(name.name)
+        shelf.remove(name.name + names.ERROR_SUFFIX)

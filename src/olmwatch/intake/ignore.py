@@ -1,0 +1,56 @@
+"""Files and folders that are nobody's documents: half-done transfers, and what desktops and NAS boxes leave behind."""
+
+import fnmatch
+import re
+from collections.abc import Iterable
+
+ALWAYS = (
+    ".*",  # Hidden: ._x.pdf, .DS_Store, .stversions, .Trash-1000, rsync's and our own temporary files.
+    "~$*",
+    "*~",
+    "*.part",
+    "*.partial",
+    "*.filepart",
+    "*.tmp",
+    "*.temp",
+    "*.crdownload",
+    "*.download",
+    "*:Zone.Identifier",
+    "Thumbs.db",
+    "ehthumbs.db",
+    "desktop.ini",
+    "Icon\r",
+    "__MACOSX",
+    "@eaDir",
+    "@Recycle",
+    "@Recently-Snapshot",
+    "#recycle",
+    "#snapshot",
+    "$RECYCLE.BIN",
+    "RECYCLER",
+    "Network Trash Folder",
+    "Temporary Items",
+    "System Volume Information",
+    "lost+found",
+)
+
+
+class Ignore:
+    """A pattern matches any one part of a path, in any case. One with a slash matches from the top of the inbox."""
+
+    def __init__(self, extra: Iterable[str] = ()) -> None:
+        patterns = [pattern.rstrip("/") for pattern in (*ALWAYS, *extra)]
+        self._names = _any_of(pattern for pattern in patterns if "/" not in pattern)
+        self._paths = _any_of(pattern.lstrip("/") for pattern in patterns if "/" in pattern)
+
+    def entry(self, name: str, path: str) -> bool:
+        """For something in a folder that is not itself ignored."""
+        return bool(self._names.match(name) or self._paths.match(path))
+
+    def path(self, path: str) -> bool:
+        parts = path.split("/")
+        return any(self.entry(part, "/".join(parts[:depth])) for depth, part in enumerate(parts, 1))
+
+
+def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)", re.IGNORECASE)

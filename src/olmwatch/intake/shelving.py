@@ -1,0 +1,107 @@
+"""Putting an original on a shelf, done/ or failed/. All of it blocks, and can be repeated after any crash."""
+
+import contextlib
+import errno
+import itertools
+import os
+from collections.abc import Callable
+from pathlib import PurePosixPath
+from typing import BinaryIO
+
+from olmwatch import names
+from olmwatch.disk.folder import REFUSED_NAME, Folder, draft_name
+from olmwatch.doors import Receipt
+
+
+def shelved_name(document: PurePosixPath, stem: str) -> str:
+    return stem + names.split(document.name)[1]
+
+
+def has_place(shelf: Folder, document: PurePosixPath, stem: str) -> bool:
+    with shelf.mirror(document.parent) as folder:
+        return folder.stat(shelved_name(document, stem)) is None
+
+
+def put_away(here: Folder | None, name: str, shelf: Folder | None, new_name: str, receipt: Receipt) -> None:
+    """Move `name` from `here` to the shelf. With no shelf, delete it; with no `here`, shelve the spool's copy."""
+    aside = f".olmwatch-{receipt.token}.original"
+    if shelf and _matches(shelf, new_name, receipt):
+        # It got this far before a crash. Whatever has its name in the inbox now has been dropped since.
+        shelf.remove(draft_name(receipt.token))
+        shelf.sync()
+        if here:
+            here.remove(aside)
+    elif here and _set_aside(here, name, aside, receipt):
+        if shelf:
+            move(here, aside, shelf, new_name, receipt.token)
+        else:
+            here.remove(aside)
+    elif shelf:
+        _copy(shelf, new_name, receipt)
+
+
+def _set_aside(here: Folder, name: str, aside: str, receipt: Receipt) -> bool:
+    """Take the original out of the reach of writers. False if it is no longer there.
+
+    A scanner may reuse the name at any instant, so the file is renamed first and only then verified.
+    """
+    if here.stat(aside) is None:
+        if (found := here.stat(name)) is None or found.st_size != receipt.size:
+            return False
+        with contextlib.suppress(FileNotFoundError):
+            os.rename(name, aside, src_dir_fd=here.fd, dst_dir_fd=here.fd)
+    if _matches(here, aside, receipt):
+        return True
+    if here.stat(aside):  # A new document, then.
+        _under_a_free_name(name, lambda free: here.move(aside, here, free))
+    return False
+
+
+def move(here: Folder, name: str, there: Folder, new_name: str, token: str) -> None:
+    """Move a file, to another filesystem if need be, and never over another."""
+
+    def attempt(free: str) -> None:
+        try:
+            here.move(name, there, free)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            with here.open(name) as original:
+                there.write(free, original, token, times=os.fstat(original.fileno()))
+            there.sync()
+            here.remove(name)
+
+    _under_a_free_name(new_name, attempt)
+    there.sync()
+
+
+def _copy(shelf: Folder, name: str, receipt: Receipt) -> None:
+    def write(content: BinaryIO, free: str) -> None:
+        content.seek(0)
+        shelf.write(free, content, receipt.token)
+
+    if receipt.sha256 is not None and receipt.copy.exists():
+        with receipt.copy.open("rb") as content:
+            _under_a_free_name(name, lambda free: write(content, free))
+        shelf.sync()
+
+
+def _matches(folder: Folder, name: str, receipt: Receipt) -> bool:
+    found = folder.stat(name)
+    if found is None or found.st_size != receipt.size:
+        return False
+    return receipt.sha256 is None or folder.sha256(name) == receipt.sha256
+
+
+def _under_a_free_name(name: str, place: Callable[[str], None]) -> None:
+    stem, extension = names.split(name)
+    for number in itertools.count(1):
+        try:
+            place(names.numbered(stem, number, extension) + extension)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            if error.errno not in REFUSED_NAME or stem == names.plain(stem):
+                raise
+            _under_a_free_name(names.plain(stem) + extension, place)
+        return

@@ -1,0 +1,50 @@
+"""The Origin of an archive's member. The archive is the original; only a member that fails is shelved by itself."""
+
+import asyncio
+from pathlib import Path, PurePosixPath
+
+from olmwatch.disk.folder import Folder
+from olmwatch.disk.tree import Tree
+from olmwatch.doors import Copy, Origin, Receipt
+from olmwatch.errors import DocumentError
+from olmwatch.intake import shelving
+from olmwatch.intake.copying import copy_and_hash
+from olmwatch.pages.prepared import Member
+
+
+class Unpacked:
+    gone = False
+
+    def __init__(self, archive: str, name: PurePosixPath, member: Member, failed: Tree) -> None:
+        self.source = f"{archive}::{'/'.join(member.parts)}"  # As olmOCR names the members of a tar file.
+        self._name = name
+        self._member = member
+        self._failed = failed
+
+    async def fetch(self, into: Path, limit: int) -> Copy:
+        def copy(file: Path) -> Copy:
+            with file.open("rb") as content:
+                size = file.stat().st_size
+                return Copy(copy_and_hash(content, into, size), size)
+
+        if self._member.file is None:
+            raise DocumentError(self._member.problem)
+        return await asyncio.to_thread(copy, self._member.file)
+
+    async def newer(self, sha256: str, into: Path, limit: int) -> bool:
+        return False
+
+    async def has_place(self, stem: str, failed: bool) -> bool:
+        return not failed or await self._failed.run(lambda root: shelving.has_place(root, self._name, stem))
+
+    async def retire(self, receipt: Receipt) -> None:
+        def shelve(root: Folder) -> None:
+            with root.mirror(self._name.parent) as shelf:
+                name = shelving.shelved_name(self._name, receipt.stem)
+                shelving.put_away(None, name, shelf, name, receipt)
+
+        if receipt.failed:
+            await self._failed.run(shelve)
+
+    def member(self, name: PurePosixPath, member: Member) -> Origin | None:
+        raise DocumentError("is an archive inside an archive, and could not be unpacked. Drop it by itself.")

@@ -1,0 +1,152 @@
+"""Which engine to use, and where to run it."""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from loguru import logger
+
+from olmwatch.engines import catalogue
+from olmwatch.engines.protocol import ChatReply, ChatRequest, Engine
+from olmwatch.errors import NoEngine, SettingsError
+from olmwatch.lanes.client import Client, Refused, Unreachable
+from olmwatch.lanes.gpu_lane import GpuLane
+from olmwatch.lanes.gpus import GpuGroup, find_gpus, plan_gpus
+from olmwatch.lanes.lane import LaneState
+from olmwatch.lanes.registry import Entry, Registry
+from olmwatch.lanes.server_lane import ServerLane
+from olmwatch.lanes.vllm import Supervisor, find_vllm
+from olmwatch.lanes.wire import Garbled
+from olmwatch.meters import Meters
+from olmwatch.settings import Settings, secrets
+from olmwatch.wording import count
+
+NO_VLLM = "vllm is not installed. Install the gpu extra or set server.command"
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    engine: Engine[ChatRequest, ChatReply] | None  # None for the embedded one.
+    lanes: Sequence[ServerLane]
+    why: str
+
+    @property
+    def name(self) -> str:
+        return self.engine.name if self.engine else "cpu"
+
+    def __str__(self) -> str:
+        where = f" on {', '.join(lane.name for lane in self.lanes)}" if self.lanes else ""
+        return f"Engine: {self.name}{where}, because {self.why}."
+
+    def shared_lanes(self) -> dict[str, str]:
+        """The URLs that other commands may use. They cannot wake a lane, and are not told our key."""
+        return {
+            lane.name: lane.locate() for lane in self.lanes if lane.state is not LaneState.UNLOADED and not lane.has_key
+        }
+
+
+class Chooser:
+    def __init__(self, settings: Settings, meters: Meters) -> None:
+        self._settings = settings
+        self._server = settings.server
+        self._meters = meters
+        self._asked = None if settings.engine == "auto" else settings.engine
+        self._usual = self._asked or catalogue.engine_for([self._server.model or ""])
+
+    async def choose(self) -> Choice:
+        """Raises NoEngine."""
+        if self._asked == "cpu":
+            return Choice(None, [], "it was asked for")
+        return await self._configured() or self._shared() or await self._discovered() or await self.local()
+
+    async def _configured(self) -> Choice | None:
+        if not self._server.urls:
+            return None
+        key, urls = secrets.api_key(self._server), list(dict.fromkeys(self._server.urls))
+        hosts = [urlsplit(url).netloc for url in urls]
+        names = hosts if len(set(hosts)) == len(hosts) else urls
+        lanes = [self._remote(self._usual, name, _always(url), key) for name, url in zip(names, urls, strict=True)]
+        if self._settings.gpus:
+            lanes += (await self.local()).lanes
+        return self._choice(self._usual, lanes, "a server is configured")
+
+    def _shared(self) -> Choice | None:
+        registry = Registry(self._settings.runtime)
+        usable = (e for e in registry.entries() if e.lanes and e.engine in catalogue.MODEL_ENGINES)
+        entry = next((entry for entry in usable if self._asked in (None, entry.engine)), None)
+        if entry is None:
+            return None
+        lanes = [self._remote(entry.engine, name, _following(registry, entry, name), None) for name in entry.lanes]
+        return self._choice(entry.engine, lanes, f"olmwatch {entry.command} (process {entry.pid}) is running them")
+
+    async def _discovered(self) -> Choice | None:
+        if not (url := self._server.discover):
+            return None
+        key = secrets.api_key(self._server)
+        async with Client(url, key) as client:
+            try:
+                found = catalogue.engine_for([f"{model.id} {model.source}" for model in await client.models()])
+            except (Unreachable, Refused, Garbled) as error:
+                logger.log("DEBUG" if isinstance(error, Unreachable) else "INFO", f"Not using {url}: {error}")
+                return None
+        if self._asked not in (None, found):
+            return None
+        lane = self._remote(found, urlsplit(url).netloc, _always(url), key)
+        return self._choice(found, [lane], "a server is running at server.discover")
+
+    async def local(self) -> Choice:
+        """Lanes on this machine's GPUs, or the embedded engine if there are none and nothing else was asked for."""
+        wanted, serving = self._settings.gpus or None, catalogue.MODEL_ENGINES[self._usual].serving
+        found = await asyncio.to_thread(find_gpus)
+        plan, command = plan_gpus(found, wanted, os.environ, self._server, serving), find_vllm(self._server)
+        insists = bool(self._asked or wanted)
+        if command is None:
+            if insists:
+                raise NoEngine(f"{self._usual} needs a model server, but {NO_VLLM}, or name a server with --server")
+            return Choice(None, [], f"there is a GPU, but {NO_VLLM}" if found else "there is no GPU and no server")
+        for note in plan.notes:
+            logger.info(note)
+        if plan.busy:
+            raise NoEngine("every GPU that could serve is busy. Free one, or use --server or --engine cpu")
+        # Without NVML there may still be something that vLLM can run on.
+        groups = plan.groups or ([GpuGroup()] if insists and found is None else [])
+        if not groups:
+            if insists:
+                raise NoEngine(f"no GPU can serve {self._usual}. Name one with --gpus, or use --server")
+            return Choice(None, [], "no GPU can serve the model" if found else "there is no GPU and no server")
+        lanes = [self._gpu_lane(command, group, index) for index, group in enumerate(groups)]
+        why = f"there is vllm and {count(sum(len(group.ids) for group in groups), 'GPU')}"
+        return self._choice(self._usual, lanes, "it was asked for" if self._asked else why)
+
+    def _gpu_lane(self, command: Sequence[str], group: GpuGroup, index: int) -> GpuLane:
+        serving = catalogue.MODEL_ENGINES[self._usual].serving
+        port = self._server.port and self._server.port + index
+        if port and port > 65535:
+            raise SettingsError("server.port: each lane takes the next port, and there are not enough above it")
+        supervisor = Supervisor(f"gpu{'+'.join(group.ids)}", command, self._server, serving, group, port)
+        return GpuLane(supervisor, self._server, serving, self._meters)
+
+    def _remote(self, engine: str, name: str, locate: Callable[[], str], key: str | None) -> ServerLane:
+        return ServerLane(name, locate, key, self._server, catalogue.MODEL_ENGINES[engine].serving, self._meters)
+
+    def _choice(self, engine: str, lanes: Sequence[ServerLane], why: str) -> Choice:
+        serving, make = catalogue.MODEL_ENGINES[engine]
+        return Choice(make(self._server.model or serving.model, self._settings), lanes, why)
+
+
+def _always(url: str) -> Callable[[], str]:
+    return lambda: url
+
+
+def _following(registry: Registry, entry: Entry, lane: str) -> Callable[[], str]:
+    """The lane's owner may be restarted, and come back on another port."""
+    url = entry.lanes[lane]
+
+    def latest() -> str:
+        nonlocal url
+        url = next((e.lanes[lane] for e in registry.entries() if e.engine == entry.engine and lane in e.lanes), url)
+        return url
+
+    return latest

@@ -1,0 +1,141 @@
+"""HTTP to one model server."""
+
+import contextlib
+import ipaddress
+import json
+import time
+import urllib.request
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import Self
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from olmwatch.engines.protocol import ChatReply, ChatRequest
+from olmwatch.lanes import wire
+from olmwatch.lanes.throttle import Load
+
+PATIENCE = aiohttp.ClientTimeout(total=10)  # For questions that cost the server nothing.
+UNHURRIED = aiohttp.ClientTimeout(total=None, sock_connect=10)  # The lane watches for silence.
+
+
+class Unreachable(Exception):
+    """No connection could be made, so the server has not seen the request."""
+
+
+class Refused(Exception):
+    """The server answered with an error."""
+
+    def __init__(self, status: int, words: str, retry_after: float | None = None) -> None:
+        super().__init__(f"HTTP {status}: {words}")
+        self.status = status
+        self.retry_after = retry_after
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    id: str  # What to ask for.
+    source: str  # What it was loaded from, if the server says.
+
+
+class Client:
+    """Every method may raise Unreachable, Refused or wire.Garbled."""
+
+    def __init__(self, url: str, api_key: str | None) -> None:
+        self.url = url
+        self._session = aiohttp.ClientSession(
+            # uvicorn drops a connection that has been idle for 5 s, and a request sent just then would be lost.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=3),
+            headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+        self._proxies: dict[str, str | None] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def models(self) -> list[Model]:
+        body = await self._get(f"{self.url}/models")
+        try:
+            return [Model(str(each["id"]), str(each.get("root") or each["id"])) for each in json.loads(body)["data"]]
+        except (ValueError, LookupError, TypeError):
+            raise wire.Garbled(
+                f"it does not list its models as an OpenAI-style server does: {wire.complaint(body)}"
+            ) from None
+
+    async def check_health(self) -> None:
+        """vLLM lists its models even when its engine is dead. Other servers have no such route, which is no fault."""
+        try:
+            await self._get(f"{self._root()}/health")
+        except Refused as refusal:
+            if refusal.status >= 500:
+                raise
+
+    async def load(self) -> Load | None:
+        return wire.parse_load((await self._get(f"{self._root()}/metrics")).decode(errors="replace"))
+
+    async def chat(self, request: ChatRequest, model: Model, on_token: Callable[[], None]) -> ChatReply:
+        """Leaving early, for a loop or by cancellation, closes the connection, which ends the generation."""
+        reader = wire.ReplyReader(model.source, request.patient)
+        body = aiohttp.BytesPayload(wire.request_body(request, model.id), content_type="application/json")
+        async with self._request("POST", f"{self.url}/chat/completions", UNHURRIED, body) as response:
+            if response.content_type == "application/json":  # It does not stream.
+                reader.take(await response.read())
+                on_token()
+                return reader.reply()
+            while not reader.ended and (data := await response.content.readany()):
+                before = reader.tokens
+                reader.feed(data)
+                if reader.tokens > before:  # Not for a proxy's keep-alive comments.
+                    on_token()
+            return reader.reply()
+
+    def _root(self) -> str:
+        return self.url.removesuffix("/v1")
+
+    async def _get(self, url: str) -> bytes:
+        async with self._request("GET", url, PATIENCE) as response:
+            return await response.read()
+
+    @contextlib.asynccontextmanager
+    async def _request(
+        self, method: str, url: str, timeout: aiohttp.ClientTimeout, body: aiohttp.Payload | None = None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        if url not in self._proxies:
+            self._proxies[url] = proxy_for(url)
+        try:
+            # No redirects: documents go to the configured server and nowhere else.
+            async with self._session.request(
+                method, url, data=body, timeout=timeout, proxy=self._proxies[url], allow_redirects=False
+            ) as response:
+                if response.status != 200:
+                    words = response.headers.get("Location") or wire.complaint(await response.content.read(1 << 16))
+                    pause = wire.retry_after(response.headers.get("Retry-After"), time.time())
+                    raise Refused(response.status, words, pause)
+                yield response
+        except aiohttp.ClientConnectorError as error:
+            refused = isinstance(error.os_error, ConnectionRefusedError)
+            raise Unreachable("nothing is listening there" if refused else str(error.os_error)) from None
+        except TimeoutError:
+            raise Unreachable("it does not answer") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise wire.Garbled(f"the connection broke ({type(error).__name__})") from None
+
+
+def proxy_for(url: str) -> str | None:
+    """The environment's proxy, but never for loopback: there it would mean the proxy's own machine."""
+    parts = urlsplit(url)
+    host = (parts.hostname or "").rstrip(".")
+    try:
+        address = ipaddress.ip_address(host)
+        is_local = address.is_loopback or address.is_unspecified
+    except ValueError:
+        is_local = host == "localhost" or host.endswith(".localhost")
+    if is_local or urllib.request.proxy_bypass(parts.netloc):
+        return None
+    proxy = urllib.request.getproxies().get(parts.scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy

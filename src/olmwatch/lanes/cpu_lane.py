@@ -1,0 +1,43 @@
+"""The lane of the embedded engine: a pool of workers, each of which reads one page at a time."""
+
+import asyncio
+
+from olmwatch.engines.cpu import OcrRequest, recognise
+from olmwatch.errors import WorkerLost
+from olmwatch.lanes.lane import Blame, Lane, Setback
+from olmwatch.model import PageResult
+from olmwatch.pages.pool import WorkerPool
+from olmwatch.pages.resources import usable_cpus, usable_memory
+from olmwatch.settings import CpuSettings, Limits
+
+READING_TO_DRAWING = 5  # Reading a dense page may take this many times limits.page_seconds.
+MEMORY_PER_WORKER = 1 << 30
+MOST_WORKERS = 32
+
+
+class CpuLane(Lane[OcrRequest, PageResult]):
+    def __init__(self, workers: int, limits: Limits) -> None:
+        super().__init__("cpu")
+        self._pool = WorkerPool(workers, memory=limits.worker_memory)
+        self._timeout = READING_TO_DRAWING * limits.page_seconds
+
+    @property
+    def limit(self) -> int:
+        return self._pool.size
+
+    async def run(self) -> None:
+        async with self._pool:
+            await asyncio.Event().wait()
+
+    async def send(self, request: OcrRequest) -> PageResult:
+        try:
+            return await self._pool.run(recognise, request, timeout=self._timeout)
+        except (WorkerLost, MemoryError) as loss:
+            raise Setback(str(loss) or "it needs too much memory", "error", Blame.REQUEST) from None
+
+
+def cpu_shares(settings: CpuSettings) -> tuple[int, int]:
+    """How many workers, and how many threads for each. Pages side by side use cores better than threads do."""
+    cpus = usable_cpus()
+    workers = settings.workers or max(1, min(cpus, usable_memory() // MEMORY_PER_WORKER - 1, MOST_WORKERS))
+    return workers, max(1, min(cpus // workers, 4))

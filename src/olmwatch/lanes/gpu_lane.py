@@ -1,0 +1,83 @@
+"""A lane to a vLLM of our own, which we can restart when it hangs and unload when it idles."""
+
+import asyncio
+import time
+
+from loguru import logger
+
+from olmwatch.concurrency import task_group
+from olmwatch.engines.protocol import Serving
+from olmwatch.lanes.lane import LaneState
+from olmwatch.lanes.server_lane import ServerLane
+from olmwatch.lanes.vllm import ServerState, Supervisor
+from olmwatch.meters import Meters
+from olmwatch.settings import ServerSettings
+
+
+class GpuLane(ServerLane):
+    def __init__(self, supervisor: Supervisor, settings: ServerSettings, serving: Serving, meters: Meters) -> None:
+        super().__init__(supervisor.name, lambda: supervisor.url, None, settings, serving, meters)
+        self.supervisor = supervisor
+        self._used_at = time.monotonic()
+        self._others_since: float | None = None
+        supervisor.on_change = self._on_change
+
+    @property
+    def state(self) -> LaneState:
+        return super().state if self._is_up else LaneState(self.supervisor.state)
+
+    @property
+    def problem(self) -> str | None:
+        return super().problem if self._is_up else self.supervisor.problem
+
+    @property
+    def _is_up(self) -> bool:
+        return self.supervisor.state is ServerState.READY
+
+    def wake(self) -> None:
+        self._used_at = time.monotonic()
+        self.supervisor.wake()
+
+    async def run(self) -> None:
+        async with task_group() as group:
+            group.create_task(self.supervisor.run())
+            group.create_task(super().run())
+            if self._settings.idle_unload_seconds is not None:
+                group.create_task(self._unload_when_idle(self._settings.idle_unload_seconds))
+
+    def _on_change(self) -> None:
+        self._model = self.load = self._absence = self._trouble = None
+        self._failures.clear()
+        self._used_at = time.monotonic()
+        self._look_now.set()
+
+    async def _probe(self) -> None:
+        if self._is_up:
+            await super()._probe()
+        if not self._is_up:  # Perhaps only since the answer was sent.
+            self._model = None
+
+    def _announce(self) -> None:
+        if self._trouble:  # That vLLM has gone, and why, is for the supervisor to say.
+            logger.warning(f"{self.name}: {self._trouble}. Work waits.")
+
+    def _end_silence(self, now: float) -> None:
+        stall = self._settings.stall_seconds
+        # Under `olmwatch serve` all requests are other programs', and only vLLM's metrics tell of them.
+        others_wait = self.load is not None and self.load.running > 0 and self.load.generated is not None
+        self._others_since = (self._others_since or now) if others_wait else None
+        quiet_for_others = now - max(self._others_since or now, self._silence.progress_at)
+        if (
+            self._flights and self._silence.quiet_for(now) >= stall
+        ) or quiet_for_others >= stall + self._settings.poll_interval:
+            self.supervisor.restart(f"it was hung, with no token for {stall:g} s (server.stall_seconds).")
+        super()._end_silence(now)
+
+    async def _unload_when_idle(self, quiet_time: float) -> None:
+        while True:
+            await asyncio.sleep(min(1.0, quiet_time / 4))
+            now = time.monotonic()
+            if self.in_flight or self.dispatcher.waiting or (self.load and self.load.running):
+                self._used_at = now
+            elif self._is_up and now - max(self._used_at, self._silence.progress_at) >= quiet_time:
+                self.supervisor.unload()

@@ -1,0 +1,88 @@
+"""The runtime files through which other commands find a running `watch` or `serve`, and its lanes."""
+
+import contextlib
+import fcntl
+import json
+import os
+import socket
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import IO
+
+from loguru import logger
+
+SYSTEM_FOLDER = Path("/run/olmwatch")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    command: str
+    pid: int
+    engine: str
+    lanes: dict[str, str]  # URLs by name.
+    state: str | None = None
+
+
+class Registry:
+    """An entry counts for as long as its process holds a lock on it, so one that was killed leaves nothing stale."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folders = [folder] if folder else [_own_folder(), SYSTEM_FOLDER]
+        self._file = self._folders[0] / f"{os.getpid()}.json"
+        self._published: tuple[Entry, IO[str]] | None = None
+
+    def entries(self) -> Iterator[Entry]:
+        """Those of other processes."""
+        for path in sorted({path for folder in self._folders for path in _json_files(folder)} - {self._file}):
+            with contextlib.suppress(OSError, ValueError, TypeError), path.open() as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    yield Entry(**json.load(file))
+                else:
+                    if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                        path.unlink()
+
+    def publish(self, entry: Entry) -> None:
+        if self._published and self._published[0] == entry:
+            return
+        draft = self._file.with_suffix(".tmp")
+        try:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.ExitStack() as stack:
+                file = stack.enter_context(draft.open("w"))
+                os.fchmod(file.fileno(), 0o644)
+                fcntl.flock(file, fcntl.LOCK_EX)
+                json.dump(asdict(entry), file)
+                file.flush()
+                draft.replace(self._file)
+                stack.pop_all()
+        except OSError as error:
+            logger.debug(f"Other commands will not find this one's lanes: {error}")
+            return
+        if self._published:
+            self._published[1].close()
+        self._published = entry, file
+
+    def withdraw(self) -> None:
+        if self._published:
+            self._file.unlink(missing_ok=True)
+            self._published[1].close()
+            self._published = None
+
+
+def _json_files(folder: Path) -> list[Path]:
+    try:
+        return list(folder.glob("*.json"))
+    except OSError:
+        return []
+
+
+def _own_folder() -> Path:
+    if given_by_systemd := os.environ.get("RUNTIME_DIRECTORY"):
+        return Path(given_by_systemd.split(":")[0])
+    if runtime := os.environ.get("XDG_RUNTIME_DIR"):
+        return Path(runtime, "olmwatch")
+    # A home folder may be shared among machines, and loopback is not.
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "olmwatch", socket.gethostname())

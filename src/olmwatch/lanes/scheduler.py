@@ -1,0 +1,128 @@
+"""Hands requests to lanes as they have room, and sends them again until a server has had a fair chance."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import Generic
+
+from loguru import logger
+
+from olmwatch.concurrency import task_group, wait
+from olmwatch.errors import PageCrashesServer, RequestFailed
+from olmwatch.lanes.lane import Blame, Lane, LaneState, ReplyT, RequestT, Setback
+from olmwatch.lanes.turns import Ticket, Turns
+from olmwatch.lanes.window import Window
+from olmwatch.meters import Meters
+
+# A server's death says little about any one of the pages that it held. After this many, a page goes alone, and if
+# the server dies again, there is no other suspect.
+CRASHES_BEFORE_ISOLATION = 2
+
+
+@dataclass(slots=True)
+class Errand(Generic[RequestT, ReplyT]):
+    """What the scheduler remembers from one of a page's requests to the next."""
+
+    ticket: Ticket
+    crashes: int = 0
+    failed_on: Lane[RequestT, ReplyT] | None = None
+
+    @property
+    def goes_alone(self) -> bool:
+        return self.crashes >= CRASHES_BEFORE_ISOLATION
+
+
+class Scheduler(Generic[RequestT, ReplyT]):
+    def __init__(self, lanes: Sequence[Lane[RequestT, ReplyT]], meters: Meters) -> None:
+        self.lanes = lanes
+        self.window = Window()
+        self.has_worked = False
+        self._meters = meters
+        self._waiting: Turns[tuple[Errand[RequestT, ReplyT], asyncio.Future[Lane[RequestT, ReplyT]]]] = Turns()
+        self._reserved: dict[Lane[RequestT, ReplyT], asyncio.Event] = {}  # For a suspect, which waits on the event.
+        for lane in lanes:
+            lane.dispatcher = self
+        self.review()
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def ready(self) -> bool:
+        return any(lane.state in (LaneState.READY, LaneState.UNLOADED) for lane in self.lanes)
+
+    async def run(self) -> None:
+        async with task_group() as group:
+            for lane in self.lanes:
+                group.create_task(lane.run())
+
+    async def ask(self, errand: Errand[RequestT, ReplyT], request: RequestT) -> ReplyT:
+        """Waits out any outage. Raises RequestFailed or PageCrashesServer if the fault is the request's."""
+        while True:
+            alone = errand.goes_alone
+            async with self._slot(errand) as lane:
+                try:
+                    with self._meters.stage_seconds.labels("request").time():
+                        reply = await lane.send(request)
+                except Setback as error:
+                    setback = error
+                else:
+                    self.has_worked = True
+                    return reply
+            logger.debug(f"{lane.name}: {setback}")
+            self._meters.retries.labels(setback.cause).inc()
+            errand.failed_on = lane
+            if setback.blame is Blame.EITHER:
+                errand.crashes += 1
+                if alone:
+                    raise PageCrashesServer(f"the model server went down {errand.crashes} times while reading it")
+            await asyncio.sleep(setback.delay)
+            if setback.blame is Blame.REQUEST:
+                raise RequestFailed(str(setback))
+
+    def review(self) -> None:
+        self.window.fit(sum(lane.limit for lane in self.lanes))
+        self._hand_out()
+
+    @contextlib.asynccontextmanager
+    async def _slot(self, errand: Errand[RequestT, ReplyT]) -> AsyncIterator[Lane[RequestT, ReplyT]]:
+        granted: asyncio.Future[Lane[RequestT, ReplyT]] = asyncio.get_running_loop().create_future()
+        asked_at = time.monotonic()
+        self._waiting.join(errand.ticket, (errand, granted))
+        for each in self.lanes:
+            each.wake()
+        self._hand_out()
+        try:
+            lane = await granted
+            while errand.goes_alone and lane.in_flight > 1:
+                await wait(self._reserved[lane], None)
+            self._meters.stage_seconds.labels("slot").observe(time.monotonic() - asked_at)
+            yield lane
+        finally:
+            if granted.done() and not granted.cancelled():
+                self._release(granted.result(), errand)
+
+    def _release(self, lane: Lane[RequestT, ReplyT], errand: Errand[RequestT, ReplyT]) -> None:
+        lane.in_flight -= 1
+        if errand.goes_alone:
+            del self._reserved[lane]
+        elif lane in self._reserved:
+            self._reserved[lane].set()
+        self._hand_out()
+
+    def _hand_out(self) -> None:
+        lanes = [lane for lane in self.lanes if lane.is_open and lane not in self._reserved]
+        while self._waiting and any(lane.in_flight < lane.limit for lane in lanes):
+            errand, granted = self._waiting.take()
+            if granted.cancelled():
+                continue
+            # Not the lane that failed it, even if the others are full: a broken lane always has room.
+            lane = min(lanes, key=lambda lane: (lane is errand.failed_on, lane.in_flight / lane.limit))
+            lane.in_flight += 1
+            if errand.goes_alone:
+                self._reserved[lane] = asyncio.Event()
+                lanes.remove(lane)
+            granted.set_result(lane)

@@ -1,0 +1,265 @@
+"""A lane to a model server: whether it is there, how much it can take, and what to make of a failed request."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Sequence
+
+from loguru import logger
+
+from olmwatch.concurrency import task_group, wait
+from olmwatch.engines.protocol import ChatReply, ChatRequest, Serving
+from olmwatch.errors import SettingsError
+from olmwatch.lanes.client import Client, Model, Refused, Unreachable
+from olmwatch.lanes.failures import Failures
+from olmwatch.lanes.lane import Blame, Lane, LaneState, Setback
+from olmwatch.lanes.silence import Flight, Silence
+from olmwatch.lanes.throttle import Load, Throttle
+from olmwatch.lanes.wire import Garbled
+from olmwatch.meters import Meters
+from olmwatch.settings import ServerSettings
+
+BUSY = (429, 503)
+REMEDIES = {
+    401: "Check server.api_key",
+    403: "Check server.api_key",
+    404: "Check the URL, which usually ends in /v1, and server.model",
+    **dict.fromkeys((301, 302, 307, 308), "Redirects are not followed: give that URL itself"),
+}
+
+
+class ServerLane(Lane[ChatRequest, ChatReply]):
+    def __init__(
+        self,
+        name: str,
+        locate: Callable[[], str],
+        api_key: str | None,
+        settings: ServerSettings,
+        serving: Serving,
+        meters: Meters,
+    ) -> None:
+        super().__init__(name)
+        self.locate = locate  # Its URL, which may be another after it has been away.
+        self.has_key = api_key is not None
+        self.load: Load | None = None
+        self._settings = settings
+        self._serving = serving
+        self._retries = meters.retries
+        self._tokens_in, self._tokens_out = meters.tokens.labels(name, "input"), meters.tokens.labels(name, "output")
+        self._client = Client(locate(), api_key)
+        self._throttle = Throttle(settings.max_concurrency)
+        self._silence = Silence(settings.stall_seconds)
+        self._failures = Failures()
+        self._flights: dict[Flight, asyncio.Timeout] = {}
+        self._model: Model | None = None  # None while the server cannot be reached.
+        self._absence: str | None = None  # Why not.
+        self._trouble: str | None = None  # Why it serves nothing, though it can be reached.
+        self._wrong_settings: str | None = None
+        self._paused_until = -math.inf
+        self._probing = asyncio.Lock()
+        self._probed_at = -math.inf
+        self._look_now = asyncio.Event()
+        self._took_off = asyncio.Event()
+
+    @property
+    def limit(self) -> int:
+        return self._throttle.limit
+
+    @property
+    def state(self) -> LaneState:
+        if self.problem:
+            return LaneState.DOWN
+        return LaneState.READY if self._model else LaneState.LOADING
+
+    @property
+    def problem(self) -> str | None:
+        return self._absence or self._trouble
+
+    @property
+    def is_open(self) -> bool:
+        # Even in trouble: only a request can show that it is over.
+        return self._model is not None and time.monotonic() >= self._paused_until
+
+    async def run(self) -> None:
+        async with self._client, task_group() as group:
+            group.create_task(self._keep_in_touch())
+            group.create_task(self._watch_load())
+            group.create_task(self._watch_silence())
+
+    async def send(self, request: ChatRequest) -> ChatReply:
+        if self._model is None:
+            raise Setback("it went away before the request was sent", "server_down", Blame.SERVER)
+        if request.retry_cause:
+            self._retries.labels(request.retry_cause).inc()
+        try:
+            reply = await self._fly(request, self._model)
+        except (Unreachable, Refused, Garbled, TimeoutError) as error:
+            raise await self._setback(request, error) from None
+        self._failures.clear()
+        self._set_problem(self._absence, None)
+        self._tokens_in.inc(reply.input_tokens)
+        self._tokens_out.inc(reply.output_tokens)
+        return reply
+
+    async def _fly(self, request: ChatRequest, model: Model) -> ChatReply:
+        flight = self._silence.take_off(time.monotonic(), others=len(self._flights))
+
+        def on_token() -> None:
+            now = time.monotonic()
+            if not flight.started:
+                self._throttle.first_token(now - flight.sent_at, self._more_is_wanted(), now)
+                self.dispatcher.review()
+            self._silence.hear(flight, now)
+
+        try:
+            async with asyncio.timeout(None) as self._flights[flight]:
+                self._took_off.set()
+                return await self._client.chat(request, model, on_token)
+        finally:
+            del self._flights[flight]
+
+    async def _setback(self, request: ChatRequest, error: Exception) -> Setback:
+        now = time.monotonic()
+        if isinstance(error, Unreachable):
+            self._lose(f"{self._client.url} cannot be reached: {error}")
+            return Setback(str(error), "server_down", Blame.SERVER, delay=0.5)
+        if isinstance(error, Refused) and error.status in BUSY:
+            self._back_off(error.retry_after or 1.0)
+            return Setback(str(error), "busy", Blame.SERVER)
+        if isinstance(error, Refused) and error.status in REMEDIES:
+            self._set_problem(self._absence, self._blame_settings(error))
+            self._back_off(5.0)
+            return Setback(str(error), "error", Blame.SERVER)
+
+        stalled = isinstance(error, TimeoutError)
+        what = f"no token came for {self._settings.stall_seconds:g} s" if stalled else str(error)
+        if not await self._is_there(since=now):
+            return Setback(what, "server_down", Blame.EITHER)
+        failing_for = self._failures.add(hash(request.png), now)
+        if self._failures.accuse_server:
+            self._set_problem(
+                self._absence, self._trouble or f"{self._client.url} fails every page: {what}. See its log"
+            )
+            self._throttle.refused(now)
+        blame = Blame.SERVER if self._failures.excuse(failing_for) else Blame.REQUEST
+        # A server's error may pass, so the page's attempts are spread over some seconds.
+        may_pass = blame is Blame.SERVER or not (stalled or (isinstance(error, Refused) and error.status < 500))
+        return Setback(what, "stalled" if stalled else "error", blame, min(max(failing_for, 0.2), 3.0) * may_pass)
+
+    def _back_off(self, seconds: float) -> None:
+        now = time.monotonic()
+        self._throttle.refused(now)
+        if now + seconds > self._paused_until:
+            self._paused_until = now + seconds
+            asyncio.get_running_loop().call_later(seconds + 0.01, self.dispatcher.review)
+
+    def _more_is_wanted(self) -> bool:
+        return self.in_flight >= self.limit and self.dispatcher.waiting > 0
+
+    def _blame_settings(self, refusal: Refused) -> str:
+        message = f"{self._client.url} said {str(refusal).rstrip('.')}. {REMEDIES[refusal.status]}"
+        if not self.dispatcher.has_worked:  # Later on, it is the server that has changed, and it may change back.
+            self._wrong_settings = message
+            self._look_now.set()
+        return message
+
+    async def _keep_in_touch(self) -> None:
+        pause = 0.1
+        while not self._wrong_settings:
+            now = time.monotonic()
+            is_talking = self._model and now - self._silence.progress_at < self._settings.poll_interval
+            is_there = is_talking or await self._is_there(since=now)
+            pause = 0.1 if is_there else min(2 * pause, self._settings.poll_interval)
+            await wait(self._look_now, self._settings.poll_interval if is_there else pause)
+        raise SettingsError(self._wrong_settings)
+
+    async def _is_there(self, since: float) -> bool:
+        """As found by a probe that began after `since`. Requests that fail together share one."""
+        async with self._probing:
+            if self._probed_at < since:
+                self._probed_at = time.monotonic()
+                await self._probe()
+        return self._model is not None
+
+    async def _probe(self) -> None:
+        if self._model is None:
+            self._client.url = self.locate()
+        try:
+            await self._client.check_health()
+            self._model = choose_model(await self._client.models(), self._settings.model, self._serving)
+        except Refused as refusal:
+            if refusal.status in REMEDIES:
+                self._lose(self._blame_settings(refusal))
+            elif refusal.status != 429 or self._model is None:
+                self._lose(f"{self._client.url} said {refusal}")
+        except (Unreachable, Garbled) as error:
+            self._lose(f"{self._client.url} cannot be reached: {error}")
+        else:
+            self._set_problem(None, self._trouble)
+            self.dispatcher.review()
+
+    def _lose(self, why: str) -> None:
+        self._model, self.load = None, None
+        self._set_problem(why, self._trouble)
+
+    def _set_problem(self, absence: str | None, trouble: str | None) -> None:
+        before = self.problem
+        self._absence, self._trouble = absence, trouble
+        if bool(before) != bool(self.problem) and not self._wrong_settings:
+            self._announce()
+
+    def _announce(self) -> None:
+        if self.problem:
+            logger.warning(f"{self.problem}. Work waits.")
+        else:
+            logger.info(f"{self._client.url} is back.")
+
+    async def _watch_load(self) -> None:
+        misses = 0
+        while True:
+            if self._model is not None:
+                before, self.load = self.load, await self._read_load()
+                misses = 0 if self.load else misses + 1
+                self._take_in(before)
+            if not self._flights:
+                await wait(self._took_off, self._settings.poll_interval if misses < 3 else 30)
+            is_searching = self._more_is_wanted() and self._throttle.is_searching(time.monotonic())
+            await asyncio.sleep(
+                5 if misses >= 3 else 0.1 if is_searching else min(0.5, self._settings.stall_seconds / 4)
+            )
+
+    async def _read_load(self) -> Load | None:
+        try:
+            return await self._client.load()
+        except (Unreachable, Refused, Garbled):
+            return None
+
+    def _take_in(self, before: Load | None) -> None:
+        now = time.monotonic()
+        if self.load and before and self.load.generated != before.generated:
+            self._silence.progress_at = now
+        if self._flights:
+            self._silence.excuse_queued(self._flights, self.load.waiting if self.load else 0, now)
+            self._throttle.observe(self.load, len(self._flights), self._more_is_wanted(), now)
+            self.dispatcher.review()
+
+    async def _watch_silence(self) -> None:
+        while True:
+            await asyncio.sleep(min(1.0, self._settings.stall_seconds / 8))
+            self._end_silence(time.monotonic())
+
+    def _end_silence(self, now: float) -> None:
+        for flight, deadline in self._flights.items():
+            if self._silence.is_stuck(flight, now) and not deadline.expired():
+                deadline.reschedule(0)
+
+
+def choose_model(listed: Sequence[Model], wanted: str | None, serving: Serving) -> Model:
+    """A name that the server does not list is still tried: a gateway may not list all, and its 404 will explain."""
+    for name in [wanted] if wanted else [serving.served_name, serving.model]:
+        if match := next((model for model in listed if name in (model.id, model.source)), None):
+            return match
+    akin = [model for model in listed if serving.served_name in f"{model.id} {model.source}".lower()]
+    if not wanted and (akin or len(listed) == 1):
+        return (akin or listed)[0]
+    return Model(wanted or serving.model, wanted or serving.model)

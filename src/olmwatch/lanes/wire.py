@@ -1,0 +1,144 @@
+"""The bytes of the OpenAI-style chat protocol, and of vLLM's metrics."""
+
+import base64
+import contextlib
+import json
+import math
+from collections.abc import Iterator, Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from olmwatch.engines.protocol import ChatReply, ChatRequest
+from olmwatch.lanes.loops import LoopWatch
+from olmwatch.lanes.throttle import Load
+
+LONGEST_REPLY = 4 << 20  # Characters. A hundred times what fits in a model's context.
+LONGEST_RETRY_AFTER = 3600.0
+
+_PICTURE = "<the picture>"
+_RUNNING, _WAITING = "vllm:num_requests_running", "vllm:num_requests_waiting"
+_CACHE = ("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc")  # The second is its older name.
+_GENERATED = "vllm:generation_tokens_total"
+
+
+class Garbled(Exception):
+    """The reply broke off, reported an error, or is not of this protocol."""
+
+
+def request_body(request: ChatRequest, model: str) -> bytes:
+    parts = [{"type": "text", "text": request.prompt}, {"type": "image_url", "image_url": {"url": _PICTURE}}]
+    body = {
+        "model": model,
+        "messages": [{"role": "user", "content": parts[::-1] if request.picture_first else parts}],
+        "max_tokens": request.max_tokens,
+        "temperature": request.temperature,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        **request.extra,
+    }
+    if request.regex is not None:
+        body["structured_outputs"] = {"regex": request.regex}  # Newer vLLMs silently ignore `guided_regex`.
+    # Spliced in, because the JSON encoder would spend milliseconds of the loop's time looking for quotes in it.
+    before, _, after = json.dumps(body).encode().partition(b'{"url": "%s"}' % _PICTURE.encode())
+    return b"".join([before, b'{"url": "data:image/png;base64,', base64.b64encode(request.png), b'"}', after])
+
+
+class ReplyReader:
+    """Puts a reply together from server-sent events, or from one JSON document, and notices if it loops."""
+
+    def __init__(self, model: str, patient: bool) -> None:
+        self.ended = False
+        self.tokens = 0
+        self._model = model
+        self._loops = LoopWatch(patient)
+        self._unread = b""
+        self._pieces: list[str] = []
+        self._length = 0
+        self._finish: str | None = None
+        self._usage: Mapping[str, Any] = {}
+
+    def feed(self, data: bytes) -> None:
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        if len(self._unread) > LONGEST_REPLY:
+            raise Garbled("the reply has no end")
+        for line in lines:
+            if line.startswith(b"data:") and not self.ended:
+                event = line[5:].strip()
+                if event == b"[DONE]":
+                    self.ended = True
+                elif event:
+                    self.take(event)
+
+    def take(self, event: bytes) -> None:
+        try:
+            chunk = json.loads(event)
+            if chunk.get("error") or chunk.get("object") == "error":
+                raise Garbled(f"the server said: {complaint(event)}")
+            self._usage = chunk.get("usage") or self._usage
+            for choice in chunk.get("choices") or ():
+                self._finish = choice.get("finish_reason") or self._finish
+                if text := (choice.get("delta") or choice.get("message") or {}).get("content"):
+                    self._add(text)
+        except (ValueError, TypeError, AttributeError, RecursionError):
+            raise Garbled(f"the server sent something other than a chat reply: {complaint(event)}") from None
+
+    def _add(self, text: str) -> None:
+        self._pieces.append(str.encode(text, errors="replace").decode())  # JSON can spell half a character.
+        self._length += len(text)
+        # A chunk is one token, unless the server is far ahead of us or a proxy gathers them.
+        self.tokens = max(len(self._pieces), self._length // 6)
+        if self._length > LONGEST_REPLY:
+            raise Garbled("the reply has no end")
+        if self._finish is None and (verdict := self._loops.feed(text, self.tokens)):
+            self._finish, self.ended = verdict, True
+
+    def reply(self) -> ChatReply:
+        if not isinstance(self._finish, str) or self._finish in ("abort", "error"):
+            raise Garbled("the reply broke off")
+        usage = self._usage if isinstance(self._usage, dict) else {}
+        counted = {key: value for key, value in usage.items() if isinstance(value, int) and 0 <= value < 1 << 32}
+        taken, given = counted.get("prompt_tokens", 0), counted.get("completion_tokens", self.tokens)
+        return ChatReply("".join(self._pieces), self._finish, self._model, taken, given)
+
+
+def complaint(body: bytes) -> str:
+    """The server's own words, out of whichever envelope it uses."""
+    said: Any = body.decode(errors="replace")
+    with contextlib.suppress(ValueError, RecursionError):
+        said = json.loads(said)
+    while isinstance(said, dict) and (inner := said.get("error") or said.get("message") or said.get("detail")):
+        said = inner
+    return " ".join(str(said).encode(errors="replace").decode().split())[:300] or "nothing"
+
+
+def retry_after(header: str | None, now: float) -> float | None:
+    try:
+        seconds = float(header or "")
+    except ValueError:
+        try:
+            seconds = parsedate_to_datetime(header or "").timestamp() - now
+        except (ValueError, OverflowError):
+            return None
+    return min(max(seconds, 0.0), LONGEST_RETRY_AFTER) if math.isfinite(seconds) else None
+
+
+def parse_load(metrics: str) -> Load | None:
+    """With data parallelism there is a series for each engine."""
+    found: dict[str, list[float]] = {}
+    for name, value in _samples(metrics, (_RUNNING, _WAITING, *_CACHE, _GENERATED)):
+        found.setdefault(name, []).append(value)
+    if _RUNNING not in found or _WAITING not in found:
+        return None
+    cache = max((value for name in _CACHE for value in found.get(name, ())), default=0.0)
+    generated = sum(found[_GENERATED]) if _GENERATED in found else None
+    return Load(int(sum(found[_RUNNING])), int(sum(found[_WAITING])), cache, generated)
+
+
+def _samples(metrics: str, names: tuple[str, ...]) -> Iterator[tuple[str, float]]:
+    # vLLM exports some five hundred lines, and the parser is slow.
+    wanted = "\n".join(line for line in metrics.splitlines() if line.startswith(names))
+    with contextlib.suppress(ValueError):
+        for family in text_string_to_metric_families(wanted):
+            yield from ((sample.name, sample.value) for sample in family.samples if math.isfinite(sample.value))

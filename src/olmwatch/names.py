@@ -1,0 +1,51 @@
+"""File names: choosing them, comparing them and showing them. A name may hold any bytes but / and NUL."""
+
+import os
+import re
+import unicodedata
+
+NAME_MAX = 255
+ERROR_SUFFIX = ".error.txt"
+
+_EXTENSION = re.compile(r"(?<=.)(\.tar)?\.([a-z][a-z0-9]{0,4}|7z)\Z", re.IGNORECASE | re.ASCII | re.DOTALL)
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def split(name: str) -> tuple[str, str]:
+    """Stem and extension. "Letter 24.12.2025" has no extension."""
+    found = _EXTENSION.search(name)
+    return (name[: found.start()], found[0]) if found else (name, "")
+
+
+def numbered(stem: str, number: int, longest_suffix: str = "") -> str:
+    """The stem with its -2 or -3, shortened by whole characters until the suffix fits behind it."""
+    tail = f"-{number}" if number > 1 else ""
+    stem = stem[:NAME_MAX]
+    while len(os.fsencode(stem + tail + longest_suffix)) > NAME_MAX:
+        stem = stem[:-1]
+    return stem + tail
+
+
+def plain(name: str) -> str:
+    """A spelling that every filesystem takes, for those that refuse the name as it is."""
+    return re.sub(r"[^A-Za-z0-9 ._()+,=-]", "_", name)[:100].rstrip(". ") or "_"
+
+
+def folded(name: str) -> str:
+    """Equal for names that Windows or macOS, looking at a share, would take for one."""
+    return unicodedata.normalize("NFD", unicodedata.normalize("NFD", name).casefold())
+
+
+def as_unicode(name: str) -> str:
+    """For JSON: bytes that are not UTF-8 are spelled out, as \\xff."""
+    return os.fsencode(name).decode("utf-8", "backslashreplace")
+
+
+def one_line(text: str) -> str:
+    """For logs and terminals: nothing that could start a line, move the cursor or turn the text around."""
+    return _CONTROL.sub(lambda found: _spelled(found[0]), text)
+
+
+def _spelled(character: str) -> str:
+    is_raw_byte = "\udc80" <= character <= "\udcff"
+    return as_unicode(character) if is_raw_byte else character.encode("unicode_escape").decode()

@@ -1,0 +1,1 @@
+"""The formats, one module each, and the folder that they are delivered to."""

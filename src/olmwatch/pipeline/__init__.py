@@ -1,0 +1,1 @@
+"""The one way from a document to its results, whichever door it came in by. Start reading at `life`."""

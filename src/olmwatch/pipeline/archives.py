@@ -1,0 +1,51 @@
+"""An archive is read as a folder: each member becomes a document, and the archive is done when they all are."""
+
+import asyncio
+from collections import Counter
+
+from olmwatch.concurrency import wait
+from olmwatch.doors import Document, State
+from olmwatch.errors import DocumentError
+from olmwatch.pages.archive_names import archive_stem
+from olmwatch.pages.prepare import Archive
+from olmwatch.pipeline.backlog import Job
+from olmwatch.pipeline.works import Works
+from olmwatch.wording import count
+
+
+async def read_members(works: Works, job: Job, archive: Archive) -> str:
+    """Returns a summary for the log."""
+    whole = job.document
+    folder = whole.name.with_name(archive_stem(whole.name.name))
+    sizes = await asyncio.to_thread(lambda: [m.file.stat().st_size if m.file else 0 for m in archive.members])
+    ended: Counter[State] = Counter()
+    one_has_ended = asyncio.Event()
+
+    def on_end(document: Document) -> None:
+        ended[document.state] += 1
+        one_has_ended.set()
+
+    members = []
+    for index, (member, size) in enumerate(zip(archive.members, sizes, strict=True)):
+        name = folder.joinpath(*member.parts)
+        if origin := whole.origin.member(name, member):
+            # The token is the same after a restart, and that is how a finished member is known.
+            members.append(
+                (member, Document(whole.door, name, origin, size, whole.arrived, on_end, f"{whole.token}-{index}"))
+            )
+    if not members:
+        raise DocumentError("is an archive with no documents in it. Check that it is the one that was meant.")
+
+    job.is_archive, whole.state, whole.pages, whole.size = True, State.READING, 0, whole.size + sum(sizes)
+    for _, document in members:
+        earlier = works.ledger.documents.get(str(document.token))
+        if earlier and earlier.finished:
+            ended[earlier.state] += 1
+        else:
+            job.backlog.add(document, archive=job)
+    while ended.total() < len(members):
+        await wait(one_has_ended, None)
+
+    if whole.door.deletes_originals and any(member.file is None for member, _ in members):
+        raise DocumentError("has members that could not be unpacked, so it was kept. The others have been delivered.")
+    return f"{count(ended[State.DONE], 'document')} delivered, {ended[State.FAILED]} failed"

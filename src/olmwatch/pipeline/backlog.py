@@ -1,0 +1,133 @@
+"""One door's waiting documents, and the few of them that are active.
+
+Each door has its own, so that a share that hangs fills only its own active set.
+"""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+from olmwatch.concurrency import task_group, wait
+from olmwatch.doors import Document, State
+from olmwatch.lanes.turns import Ticket, Turns, ahead_of
+from olmwatch.lanes.window import Window
+from olmwatch.settings import Limits
+
+SMALL_PAGES = 10
+SMALL_BYTES = 32 << 20  # Until its pages have been counted, any file up to this size may be small.
+CROWD = 16  # Files beyond so many, each within a second of the last, are a bulk job however small each is.
+MOST_OPENING = 4
+
+_ages = itertools.count()  # Shared, since doors compete for the same lanes.
+
+
+class Size(IntEnum):
+    SMALL = 0
+    ONE_OF_A_CROWD = 1
+    LARGE = 2
+
+
+class GiveWay(Exception):
+    """A document that was let in for being small is not, and goes back to its place in the backlog."""
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    document: Document
+    ticket: Ticket
+    backlog: "Backlog"
+    archive: str | None = None  # The token of the archive that it came out of.
+    is_archive: bool = False
+
+    @property
+    def is_opening(self) -> bool:
+        document = self.document
+        return document.state is State.WAITING and not document.waits_for
+
+    @property
+    def pages_left(self) -> int:
+        """What it has for the lanes to do."""
+        document = self.document
+        if document.state is State.READING and document.pages and not document.waits_for:
+            return document.pages - document.pages_read
+        return int(self.is_opening)
+
+
+class Backlog:
+    def __init__(self, process: Callable[[Job], Coroutine[Any, Any, None]], window: Window, limits: Limits) -> None:
+        self.documents: dict[Document, None] = {}  # Waiting or active, in order of arrival.
+        self._process = process
+        self._window = window
+        self._limits = limits
+        self._waiting: Turns[Job] = Turns()
+        self._active: set[Job] = set()
+        self._changed = asyncio.Event()
+        self._crowd = 0
+        self._last_added = 0.0
+
+    def add(self, document: Document, archive: Job | None = None) -> None:
+        now = time.monotonic()
+        self._crowd = self._crowd + 1 if now - self._last_added < 1 else 1
+        self._last_added = now
+        size = (
+            Size.LARGE if document.size > SMALL_BYTES else Size.SMALL if self._crowd <= CROWD else Size.ONE_OF_A_CROWD
+        )
+        ticket = Ticket((-document.door.priority, size), archive.ticket.age if archive else next(_ages))
+        self.documents[document] = None
+        self._waiting.join(ticket, Job(document, ticket, self, archive.document.token if archive else None))
+        self._changed.set()
+
+    def counted(self, job: Job, pages: int, may_give_way: bool) -> None:
+        """Rank a document by its pages, now that they are known. Raises GiveWay if that costs it its turn."""
+        urgency, size = job.ticket.rank
+        self._changed.set()
+        if pages > SMALL_PAGES and size != Size.LARGE:
+            job.ticket = Ticket((urgency, Size.LARGE), job.ticket.age)
+            others = [(other.ticket, other.pages_left) for other in self._active if other is not job]
+            if may_give_way and (
+                self._waiting.has_older_than(job.ticket) or ahead_of(job.ticket, others) >= self._room
+            ):
+                raise GiveWay
+
+    def review(self) -> None:
+        """An active document has come a step further."""
+        self._changed.set()
+
+    async def run(self) -> None:
+        async with task_group() as group:
+            while True:
+                while job := self._waiting.admit(
+                    self._room, [(j.ticket, j.pages_left) for j in self._active], self._fits
+                ):
+                    self._active.add(job)
+                    group.create_task(self._see_through(job))
+                await wait(self._changed, 0.25 if self._waiting else None)  # The lanes' limits change by themselves.
+
+    @property
+    def _room(self) -> int:
+        """Enough pages to fill the window again while the next documents are being opened."""
+        return self._window.size + self._window.size // 2
+
+    def _fits(self, ticket: Ticket, job: Job) -> bool:
+        if sum(other.is_opening and other.ticket.rank <= ticket.rank for other in self._active) >= MOST_OPENING:
+            return False
+        if all(other.is_archive for other in self._active):  # They wait for their members, who may be behind this one.
+            return True
+        spooled = sum(other.document.size for other in self._active) + job.document.size
+        return len(self._active) < self._limits.active_documents and spooled <= self._limits.spool_size
+
+    async def _see_through(self, job: Job) -> None:
+        try:
+            await self._process(job)
+        except GiveWay:
+            self._waiting.join(job.ticket, job)
+        else:
+            del self.documents[job.document]
+            job.document.on_end(job.document)
+        finally:
+            self._active.remove(job)
+            self._changed.set()

@@ -1,0 +1,209 @@
+"""The life of a document: waiting, reading, delivering, and then done or failed.
+
+Every step is recorded before the next begins, and can be taken again. So a crash anywhere is healed by starting from
+the top, and an outage by repeating one step.
+"""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeVar
+
+from loguru import logger
+
+from olmwatch import names
+from olmwatch.doors import NameRefused, NameTaken, Receipt, State, Withdrawn
+from olmwatch.errors import DocumentError
+from olmwatch.ledger import Record
+from olmwatch.outputs import formats
+from olmwatch.outputs.reading import Reading
+from olmwatch.pages.prepare import Archive, Prepared, continues, prepare
+from olmwatch.pipeline import archives, report
+from olmwatch.pipeline.backlog import GiveWay, Job
+from olmwatch.pipeline.naming import error_suffix
+from olmwatch.pipeline.pages import PageReading
+from olmwatch.pipeline.works import Works
+
+T = TypeVar("T")
+
+MOST_OPENINGS = 4  # A file that was being opened each of the last so many times that we died is taken to be the cause.
+
+
+async def live(works: Works, job: Job) -> None:
+    await Life(works, job).run()
+
+
+class Life:
+    def __init__(self, works: Works, job: Job) -> None:
+        self._works = works
+        self._job = job
+        self._document = document = job.document
+        document.token = document.token or uuid.uuid4().hex
+        earlier = works.ledger.documents.get(document.token)
+        self._is_resumed = earlier is not None
+        self._record = earlier or Record(
+            document.token, document.door.name, str(document.name), document.arrived, document.size, job.archive
+        )
+        self._space = works.spool.workspace(document.token)
+        self._prepared: Prepared | None = None
+        self._summary = ""
+
+    async def run(self) -> None:
+        try:
+            if not self._record.published:
+                await self._publish_results_or_reason()
+            await self._retire()
+        except (Withdrawn, GiveWay) as interruption:
+            await self._space.remove()
+            await self._step(self._forget)
+            if isinstance(interruption, GiveWay):
+                raise
+            logger.log(
+                "INFO" if self._document.pages_read else "DEBUG", f"{self._record.name}: left, as {interruption}"
+            )
+        except Exception:
+            # Not even the reason could be delivered. It keeps its place, or it would be offered again and again.
+            logger.exception(f"{self._record.name} is stuck, because of a fault in olmwatch. Please report this")
+            self._document.waits_for = "a fault in olmwatch, which the log describes. It is tried again after a restart"
+            await asyncio.Event().wait()
+
+    async def _publish_results_or_reason(self) -> None:
+        record = self._record
+        try:
+            if record.error is None:
+                await self._publish(await self._read())
+                return
+        except DocumentError as error:
+            record.error, record.stem = str(error), None
+        except (Withdrawn, GiveWay):
+            raise
+        except Exception as bug:
+            logger.exception(f"{record.name} met a fault in olmwatch")
+            record.error = f"met a fault in olmwatch ({type(bug).__name__}). Please report it, with the service's log."
+            record.stem = None
+        self._prepared = None
+        await self._publish({error_suffix(record): report.reason(record)})
+
+    async def _read(self) -> Mapping[str, bytes]:
+        """The document's results, by suffix."""
+        works, job, document, record = self._works, self._job, self._document, self._record
+        queued = time.time() - document.arrived
+        with works.meters.stage_seconds.labels("open").time():
+            sha256 = await self._step(self._claim)
+            prepared = await self._step(self._open)
+        if isinstance(prepared, Archive):
+            self._summary = await archives.read_members(works, job, prepared)
+            return {}
+        self._prepared = prepared
+        document.pages = record.pages = prepared.pages
+        job.backlog.counted(job, prepared.pages, may_give_way=not self._is_resumed)
+        document.state = State.READING
+        works.meters.stage_seconds.labels("queue").observe(max(queued, 0))
+        works.pace.document_counted(prepared.pages)
+        pages = await PageReading(works, job, record, sha256, prepared).run()
+        record.flagged = sum(bool(page.flags) for page in pages)
+        self._summary = report.summary(pages)
+        reading = Reading(document.origin.source, sha256, record.arrived, works.reader.engine.name, pages)
+        return await asyncio.to_thread(formats.render, reading, document.door.formats)
+
+    async def _claim(self) -> str:
+        """Copy it to the spool, so that nothing that happens to the share can affect the reading."""
+        record = self._record
+        await self._space.make(self._space.scratch)
+        if record.sha256 is None or not await self._space.holds(record.sha256):
+            copy = await self._document.origin.fetch(self._space.original, self._works.limits.file_size)
+            if copy.sha256 != record.sha256:
+                record.stem = None
+            record.sha256, record.size = copy
+        return record.sha256
+
+    async def _open(self) -> Prepared | Archive:
+        works, record = self._works, self._record
+        if record.openings >= MOST_OPENINGS:
+            raise DocumentError(
+                f"was being opened each of the last {record.openings} times that the service was killed, perhaps for "
+                "lack of memory. Scan or export it again."
+            )
+        record.openings += 1
+        try:
+            works.ledger.documents.save(record)
+            passwords = self._document.door.passwords
+            return await prepare(works.pool, self._space.original, self._space.scratch, passwords, works.limits)
+        finally:
+            record.openings = 0
+            works.ledger.documents.save(record)
+
+    async def _publish(self, files: Mapping[str, bytes]) -> None:
+        works, document, record = self._works, self._document, self._record
+        destination = document.door.failures if record.error else document.door.results
+        wanted = names.split(document.name.name)[0]
+        document.state = State.DELIVERING
+        self._job.backlog.review()
+
+        async def attempt() -> None:
+            if record.stem is None:
+                await self._make_sure_it_is_final()
+                await works.namer.choose(document, record, destination, files, wanted)
+            await self._commit()  # The name first, so that a repeat does not make a -2.
+            named = {f"{record.stem}{suffix}": content for suffix, content in files.items()}
+            await destination.publish(document.name.parent, named, record.token)
+
+        with works.meters.stage_seconds.labels("deliver").time():
+            while not record.published:
+                try:
+                    await self._step(attempt)
+                    record.published = True
+                except NameTaken:
+                    record.stem = None
+                except NameRefused:
+                    if wanted == names.plain(wanted):
+                        raise
+                    record.stem, wanted = None, names.plain(wanted)
+
+    async def _make_sure_it_is_final(self) -> None:
+        """Start again if the file has grown. If it has been replaced, both it and its successor are documents."""
+        works, space, sha256 = self._works, self._space, self._record.sha256
+        if sha256 is None or self._job.is_archive:
+            return
+        if not await self._document.origin.newer(sha256, space.newer, works.limits.file_size):
+            return
+        if self._prepared is None or await space.newer_begins_with_original():
+            raise Withdrawn("it has changed")
+        await space.make(space.newer_scratch)
+        try:
+            newer = await prepare(
+                works.pool, space.newer, space.newer_scratch, self._document.door.passwords, works.limits
+            )
+        except DocumentError:
+            return
+        if isinstance(newer, Prepared) and await continues(works.pool, self._prepared, newer, works.limits):
+            raise Withdrawn("it has grown")
+
+    async def _retire(self) -> None:
+        works, document, record = self._works, self._document, self._record
+        assert record.stem is not None
+        document.state = State.DELIVERING
+        receipt = Receipt(
+            record.token, bool(record.error), record.stem, record.size, record.sha256, self._space.original
+        )
+        await self._step(self._commit)  # From here on, the original may be gone.
+        await self._step(lambda: document.origin.retire(receipt))
+        record.state, record.finished = State.FAILED if record.error else State.DONE, time.time()
+        await self._step(self._save)
+        document.state = record.state
+        report.finished(record, self._summary, works.reader.engine.name, works.meters)
+        await self._space.remove()
+
+    async def _step(self, step: Callable[[], Awaitable[T]]) -> T:
+        return await self._works.patience.until(self._document, step)
+
+    async def _save(self) -> None:
+        self._works.ledger.documents.save(self._record)
+
+    async def _commit(self) -> None:
+        await self._save()
+        await self._works.ledger.database.flush()
+
+    async def _forget(self) -> None:
+        self._works.ledger.documents.forget(self._record.token)

@@ -1,0 +1,73 @@
+"""Choosing the one stem that all of a document's files share."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Collection, Iterator
+from pathlib import PurePosixPath
+
+from olmwatch import names
+from olmwatch.doors import Destination, Document, State
+from olmwatch.ledger import Ledger, Record
+
+MOST_HINTS = 1000
+
+
+class Namer:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._being_checked: set[tuple[str, str]] = set()
+        # A scanner that calls everything scan.pdf would otherwise have us count up from 2 for each of them.
+        self._last_number: dict[tuple[str, str], int] = {}
+
+    async def choose(
+        self, document: Document, record: Record, destination: Destination, suffixes: Collection[str], wanted: str
+    ) -> None:
+        """Find a stem like `wanted` that is free for every suffix and for the original, and record it."""
+        longest = max([*suffixes, names.split(document.name.name)[1]], key=lambda suffix: len(os.fsencode(suffix)))
+        series = (record.door, _key(document.name, wanted, record))
+        for number in itertools.chain([1], itertools.count(self._last_number.get(series, 2))):
+            stem = names.numbered(wanted, number, longest)
+            key = _key(document.name, stem, record)
+            with self._only_one_checks((record.door, key)) as may_check:
+                if may_check and await self._is_free(document, record, destination, suffixes, stem):
+                    record.stem, record.name_key, record.state = stem, key, State.DELIVERING
+                    self._ledger.documents.save(record)
+                    break
+        if number > 2:
+            if len(self._last_number) >= MOST_HINTS:
+                self._last_number.clear()
+            self._last_number[series] = number
+
+    @contextlib.contextmanager
+    def _only_one_checks(self, key: tuple[str, str]) -> Iterator[bool]:
+        if key in self._being_checked:
+            yield False
+            return
+        self._being_checked.add(key)
+        try:
+            yield True
+        finally:
+            self._being_checked.remove(key)
+
+    async def _is_free(
+        self, document: Document, record: Record, destination: Destination, suffixes: Collection[str], stem: str
+    ) -> bool:
+        namesakes = self._ledger.documents.namesakes(record.door, _key(document.name, stem, record))
+        if any(other.state is State.DELIVERING and other.token != record.token for other in namesakes):
+            return False
+        # Linux can hold both Scan.md and scan.md, but whoever opens the share from Windows sees only one.
+        files = {stem + suffix for suffix in suffixes}
+        for other in namesakes:
+            files |= {f"{other.stem}{suffix}" for suffix in ([error_suffix(other)] if other.error else suffixes)}
+        if files and await destination.holds_any(document.name.parent, files):
+            return False
+        return await document.origin.has_place(stem, failed=record.error is not None)
+
+
+def error_suffix(record: Record) -> str:
+    return names.split(PurePosixPath(record.name).name)[1] + names.ERROR_SUFFIX
+
+
+def _key(name: PurePosixPath, stem: str, record: Record) -> str:
+    return str(name.parent / names.folded(stem + (error_suffix(record) if record.error else ".*")))

@@ -1,0 +1,41 @@
+"""What people are told about a document."""
+
+import time
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from loguru import logger
+
+from olmwatch import names
+from olmwatch.ledger import Record
+from olmwatch.meters import Meters
+from olmwatch.model import PageResult
+from olmwatch.wording import count
+
+
+def reason(record: Record) -> bytes:
+    """The text of name.error.txt. `status` shows its first line."""
+    return (
+        f"{names.one_line(f'{record.name} {record.error}')}\n\n"
+        "To try again, drop the file into the inbox again, or run: olmwatch retry\n"
+    ).encode()
+
+
+def summary(pages: Sequence[PageResult]) -> str:
+    doubtful = [number for number, page in enumerate(pages, 1) if page.flags]
+    if not doubtful:
+        return count(len(pages), "page")
+    flags = ", ".join(dict.fromkeys(flag for page in pages for flag in page.flags))
+    listed = ", ".join(map(str, doubtful[:8])) + (", ..." if len(doubtful) > 8 else "")
+    return f"{count(len(pages), 'page')}; check page {listed} ({flags})"
+
+
+def finished(record: Record, what: str, engine: str, meters: Meters) -> None:
+    seconds = max(time.time() - record.arrived, 0)
+    meters.documents.labels(record.door, engine, record.state).inc()
+    if record.error:
+        logger.warning(f"Failed: {record.name} {record.error}")
+        return
+    meters.document_seconds.labels(record.door).observe(seconds)
+    renamed = "" if record.stem == names.split(PurePosixPath(record.name).name)[0] else f" as {record.stem}"
+    logger.info(f"Done: {record.name}{renamed} in {seconds:.1f} s{what and ': '}{what}")

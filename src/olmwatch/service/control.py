@@ -1,0 +1,62 @@
+"""How other commands talk to the running service: one word in, JSON out, over a socket in the state folder.
+
+It is not on the HTTP port, because the answers hold file names. Whoever may open the state folder may ask.
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from olmwatch.errors import Outage
+
+SOCKET = "control.sock"
+PATIENCE = 30.0
+
+
+@contextlib.asynccontextmanager
+async def answering(state: Path, answers: Mapping[str, Callable[[], Awaitable[object]]]) -> AsyncIterator[None]:
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(OSError, ValueError, asyncio.CancelledError):
+            question = (await asyncio.wait_for(reader.readline(), PATIENCE)).decode().strip()
+            if question in answers:
+                writer.write(json.dumps(await answers[question]()).encode())
+                await asyncio.wait_for(writer.drain(), PATIENCE)
+
+    (state / SOCKET).unlink(missing_ok=True)
+    with _address(state) as address:
+        server = await asyncio.start_unix_server(answer, address)
+    try:
+        yield
+    finally:
+        server.close()
+        (state / SOCKET).unlink(missing_ok=True)
+
+
+def ask(state: Path, question: str) -> Any:
+    """The answer, or None if no service is running there."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(PATIENCE)
+        try:
+            with _address(state) as address:
+                connection.connect(address)
+            connection.sendall(f"{question}\n".encode())
+            return json.loads(connection.makefile("rb").read() or b"null")
+        except (FileNotFoundError, ConnectionError):
+            return None
+        except TimeoutError:
+            raise Outage(f"the service on {state} is running, but does not answer. Restart it") from None
+
+
+@contextlib.contextmanager
+def _address(state: Path) -> Iterator[str]:
+    """A socket's path may be only 107 bytes long, and this one is short wherever the state folder is."""
+    fd = os.open(state, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{fd}/{SOCKET}"
+    finally:
+        os.close(fd)

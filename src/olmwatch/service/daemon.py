@@ -1,0 +1,166 @@
+"""`olmwatch watch`: the inboxes, on one pipeline."""
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+import signal
+from collections.abc import Callable, Coroutine, Sequence
+from pathlib import Path
+from typing import Any
+
+from loguru import logger
+
+from olmwatch.concurrency import task_group, wait
+from olmwatch.disk import threads
+from olmwatch.disk.identity import Identities
+from olmwatch.errors import Outage, SettingsError
+from olmwatch.lanes.choice import Chooser
+from olmwatch.lanes.registry import Registry
+from olmwatch.ledger import Database, InboxRecord, Ledger
+from olmwatch.ledger.lock import own_state
+from olmwatch.meters import Meters
+from olmwatch.pipeline.works import Works
+from olmwatch.service import control, listening, upkeep
+from olmwatch.service.lifecycle import Systemd
+from olmwatch.service.metrics import Exporter
+from olmwatch.service.observe import service_status
+from olmwatch.service.post import Orders, Post
+from olmwatch.service.status import Status
+from olmwatch.settings import Settings, layout
+from olmwatch.settings.load import Sources, state_folder
+from olmwatch.settings.schema import InboxRules
+
+SHARE_PATIENCE = 3.0  # Seconds that starting, reloading or stopping waits for a share.
+
+Front = Callable[["Daemon", "listening.Listener"], Coroutine[Any, Any, None]]
+
+
+async def watch(sources: Sources, settings: Settings, front: Front, systemd: Systemd) -> None:
+    """Run until cancelled. `front` serves HTTP."""
+    state, meters = state_folder(settings), Meters()
+    orders = await _checked_orders(settings, state)
+    with own_state(state), contextlib.closing(Database(state)) as database, listening.Listener(settings.listen) as port:
+        choice = await Chooser(settings, meters).choose()
+        logger.info(str(choice))
+        works = Works(settings, choice, state, Ledger(database), meters)
+        try:
+            async with works.running(), task_group() as group:
+                daemon = Daemon(sources, settings, works, state, str(port.address), group, systemd)
+                group.create_task(upkeep.keep_publishing(Registry(settings.runtime), "watch", choice, state))
+                group.create_task(
+                    upkeep.keep_pruning(works.ledger, settings.keep_text_days, settings.keep_history_days)
+                )
+                group.create_task(front(daemon, port))
+                await daemon.run(orders)
+        finally:
+            await threads.let_finish(SHARE_PATIENCE)
+
+
+class Daemon:
+    def __init__(
+        self,
+        sources: Sources,
+        settings: Settings,
+        works: Works,
+        state: Path,
+        listen: str,
+        group: asyncio.TaskGroup,
+        systemd: Systemd,
+    ) -> None:
+        self.works = works
+        self.started = asyncio.Event()
+        self._sources = sources
+        self._settings = settings
+        self._state = state
+        self._listen = listen
+        self._group = group
+        self._systemd = systemd
+        self._exporter = Exporter(works.meters.registry)
+        self._posts: dict[Post, asyncio.Task[None]] = {}
+        self._reloading = asyncio.Lock()
+
+    def status(self) -> Status:
+        return service_status(self.works, self._posts, self._state, self._listen)
+
+    async def metrics(self) -> bytes:
+        return await self._exporter.scrape(self.status())
+
+    async def run(self, orders: Sequence[Orders]) -> None:
+        async def status() -> object:
+            return dataclasses.asdict(self.status())
+
+        hung_up = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hung_up.set)
+        self._clear_up(orders)
+        await self._follow(orders)
+        async with control.answering(self._state, {"status": status, "reload": self.reload}):
+            # Ready though no model has loaded, or systemd would time out during its download. /readyz tells of that.
+            self._systemd.tell("READY=1")
+            self.started.set()
+            self._group.create_task(self._systemd.keep_alive(lambda: self.status().line()))
+            while True:
+                await wait(hung_up, None)
+                await self.reload()
+
+    async def reload(self) -> dict[str, list[str]]:
+        """Apply changes to the inboxes, and leave the lanes alone."""
+        async with self._reloading:
+            try:
+                settings = self._sources.load()
+                await self._follow(await _checked_orders(settings, self._state))
+            except (SettingsError, Outage) as error:
+                for line in str(error).splitlines():
+                    logger.error(f"Keeping the old settings: {line}")
+                return {"mistakes": str(error).splitlines(), "need_restart": []}
+        fixed = [name for name in Settings.model_fields if name != "inbox" and name not in InboxRules.model_fields]
+        later = [name for name in fixed if getattr(settings, name) != getattr(self._settings, name)]
+        logger.info("Reloaded the inboxes." + (f" Changes to {', '.join(later)} need a restart." if later else ""))
+        return {"mistakes": [], "need_restart": later}
+
+    def _clear_up(self, orders: Sequence[Orders]) -> None:
+        """Drop unfinished work for inboxes that are no more, unless its delivery has begun."""
+        doors, documents = {each.rules.name for each in orders}, self.works.ledger.documents
+        for record in documents.unfinished():
+            if record.door not in doors and record.stem is None:
+                documents.forget(record.token)
+        self.works.spool.keep_only({record.token for record in documents.unfinished()})
+
+    async def _follow(self, orders: Sequence[Orders]) -> None:
+        inboxes = [InboxRecord(r.name, r.path, r.failed, r.originals == "keep") for r, _ in orders]
+        if sorted(inboxes) != self.works.ledger.inboxes.all():
+            self.works.ledger.inboxes.replace(inboxes)
+        if stopping := [self._posts.pop(post) for post in list(self._posts) if post.orders not in orders]:
+            for task in stopping:
+                task.cancel()
+            await asyncio.wait(stopping)
+            await threads.let_finish(SHARE_PATIENCE)
+        running = [post.orders for post in self._posts]
+        starting = [Post(each, self.works, Identities(self._state)) for each in orders if each not in running]
+        for post in starting:
+            self._posts[post] = self._group.create_task(post.run())
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(SHARE_PATIENCE):  # So that the folders are there when we say that we are ready.
+                for checked in (event for post in starting for event in post.checked.values()):
+                    await checked.wait()
+        for post in starting:
+            logger.info(f"Watching {post.orders.rules.path}; text goes to {post.orders.rules.outbox}.")
+
+
+async def _checked_orders(settings: Settings, state: Path) -> list[Orders]:
+    if not settings.inbox:
+        raise SettingsError(
+            "there is nothing to watch. Run: olmwatch watch DIR, or add an [[inbox]] to the config file"
+        )
+
+    def mistakes(resolve: Callable[[Path], Path]) -> list[str]:
+        return list(layout.mistakes(settings.inbox, state, resolve))
+
+    try:
+        async with asyncio.timeout(SHARE_PATIENCE):
+            found = await threads.in_thread(lambda: mistakes(lambda path: Path(os.path.realpath(path))))
+    except TimeoutError:
+        found = mistakes(lambda path: path)
+    if found:
+        raise SettingsError("\n".join(found))
+    return [Orders.of(rules) for rules in settings.inbox]

@@ -1,0 +1,57 @@
+"""Starting, showing signs of life, and stopping, as systemd and a terminal expect."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from loguru import logger
+from sdnotify import SystemdNotifier
+
+BEAT = 2.0  # Seconds, unless the watchdog wants it oftener.
+
+
+class Systemd:
+    """Does nothing when systemd is not listening."""
+
+    def __init__(self) -> None:
+        self._notifier = SystemdNotifier()
+        self._status = ""
+        if self._notifier.socket is not None:
+            self._notifier.socket.setblocking(False)
+
+    def tell(self, message: str) -> None:
+        self._notifier.notify(message.encode("ascii", "replace").decode())  # sdnotify drops what is not Latin-1.
+
+    async def keep_alive(self, status: Callable[[], str]) -> None:
+        """Runs on the loop that does the work, so that the watchdog bites if that loop stops."""
+        watchdog = int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6
+        while self._notifier.socket is not None:
+            self.tell("WATCHDOG=1")
+            if (line := " ".join(status().split())) != self._status:
+                self._status = line
+                self.tell(f"STATUS={line}")
+            await asyncio.sleep(min(BEAT, watchdog / 3 or BEAT))
+
+
+def run_until_stopped(service: Callable[[Systemd], Coroutine[Any, Any, None]]) -> None:
+    """Run the service until SIGTERM or Ctrl-C, which cancel it. Nothing needs finishing first: see `pipeline.life`."""
+
+    async def main() -> None:
+        systemd = Systemd()
+        task = asyncio.create_task(service(systemd))
+
+        def stop() -> None:
+            if not task.cancelling():
+                logger.info("Stopping.")
+                systemd.tell("STOPPING=1")
+                task.cancel()
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop)
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
+
+    asyncio.run(main())

@@ -1,0 +1,102 @@
+"""Taking the service's status from its parts."""
+
+import heapq
+import os
+import shutil
+import time
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from olmwatch import __version__, names
+from olmwatch.doors import State
+from olmwatch.lanes.gpu_lane import GpuLane
+from olmwatch.lanes.lane import Lane
+from olmwatch.lanes.server_lane import ServerLane
+from olmwatch.pipeline.works import Works
+from olmwatch.service.post import Post
+from olmwatch.service.status import DocumentStatus, InboxStatus, LaneStatus, Status, TreeStatus
+
+MOST_LISTED = 50
+
+
+def service_status(works: Works, posts: Iterable[Post], state: Path, listen: str) -> Status:
+    inboxes = [_inbox_status(post, works) for post in posts]
+    pace, pages_left = works.pace.pages_a_minute(time.monotonic()), sum(inbox.pages_left for inbox in inboxes)
+    disk = shutil.disk_usage(state)
+    return Status(
+        pid=os.getpid(),
+        version=__version__,
+        engine=works.reader.engine.name,
+        listen=listen,
+        ready=works.reader.scheduler.ready,
+        pages_a_minute=pace,
+        seconds_left=60 * pages_left / pace if pace else None if pages_left else 0.0,
+        state=TreeStatus("state", names.as_unicode(str(state)), None, disk.free, disk.total),
+        lanes=[lane_status(lane) for lane in works.reader.scheduler.lanes],
+        inboxes=inboxes,
+    )
+
+
+def lane_status(lane: Lane[Any, Any]) -> LaneStatus:
+    load = lane.load if isinstance(lane, ServerLane) else None
+    return LaneStatus(
+        name=lane.name,
+        state=lane.state.value,
+        problem=lane.problem and names.one_line(lane.problem),
+        in_flight=lane.in_flight,
+        limit=lane.limit,
+        restarts=lane.supervisor.restarts if isinstance(lane, GpuLane) else 0,
+        server_running=load.running if load else None,
+        server_waiting=load.waiting if load else None,
+        kv_cache_usage=load.cache if load else None,
+    )
+
+
+def _inbox_status(post: Post, works: Works) -> InboxStatus:
+    now, inbox, sightings = time.time(), post.inbox, post.inbox.sightings
+    documents = [d for d in post.backlog.documents if d.state is not State.WAITING or not d.origin.gone]
+    states = Counter(document.state for document in documents)
+    trees = [
+        TreeStatus(role, names.as_unicode(str(tree.path)), _text(tree.problem), *(tree.space or (None, None)))
+        for role, tree in post.premises.trees.items()
+    ]
+    problems = [*(tree.problem for tree in trees), inbox.outage, *(document.waits_for for document in documents)]
+    problems += [f"the folder {name} {why}" for name, why in inbox.closed.items()]
+
+    first = heapq.nsmallest(
+        MOST_LISTED, documents, key=lambda d: (d.state is State.WAITING and not d.waits_for, d.arrived)
+    )
+    unsettled = heapq.nsmallest(MOST_LISTED, sightings.items(), key=lambda s: (not s[1].unfinished, s[1].first_seen))
+    listed = [
+        DocumentStatus(
+            names.as_unicode(str(d.name)), d.state.value, _text(d.waits_for), now - d.arrived, d.pages, d.pages_read
+        )
+        for d in first
+    ] + [
+        DocumentStatus(
+            names.as_unicode(name), "waiting", seen.unfinished or "it has just changed", now - seen.first_seen
+        )
+        for name, seen in unsettled
+    ]
+    listed.sort(key=lambda document: document.state == "waiting" and not document.why)
+    arrivals = [document.arrived for document in documents] + [seen.first_seen for seen in sightings.values()]
+    return InboxStatus(
+        name=post.orders.rules.name,
+        waiting=states[State.WAITING] + len(sightings),
+        reading=states[State.READING],
+        delivering=states[State.DELIVERING],
+        blocked=sum(bool(document.waits_for) for document in documents),
+        oldest_seconds=max(now - min(arrivals, default=now), 0.0),
+        pages_left=works.pace.pages_left(documents, unseen=len(sightings)),
+        problems=list(dict.fromkeys(names.one_line(problem) for problem in dict.fromkeys(problems) if problem))[
+            :MOST_LISTED
+        ],
+        trees=trees,
+        documents=listed[:MOST_LISTED],
+    )
+
+
+def _text(message: str | None) -> str | None:
+    return message and names.one_line(message)

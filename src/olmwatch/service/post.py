@@ -1,0 +1,69 @@
+"""Everything that belongs to one inbox while the service runs."""
+
+import asyncio
+import functools
+from typing import NamedTuple
+
+from loguru import logger
+
+from olmwatch.concurrency import task_group
+from olmwatch.disk.identity import Identities
+from olmwatch.disk.tree import Tree
+from olmwatch.doors import Door
+from olmwatch.intake.inbox import Inbox
+from olmwatch.intake.premises import Premises
+from olmwatch.outputs.folder import FolderDestination
+from olmwatch.pipeline.backlog import Backlog
+from olmwatch.pipeline.life import live
+from olmwatch.pipeline.works import Works
+from olmwatch.settings import InboxSettings, secrets
+
+
+class Orders(NamedTuple):
+    """An inbox's settings with its secrets read in. A reload restarts the inbox if these have changed."""
+
+    rules: InboxSettings
+    passwords: tuple[str, ...]
+
+    @classmethod
+    def of(cls, rules: InboxSettings) -> "Orders":
+        return cls(rules, secrets.passwords(rules))
+
+
+class Post:
+    def __init__(self, orders: Orders, works: Works, identities: Identities) -> None:
+        rules = orders.rules
+        self.orders = orders
+        self.premises = Premises(rules, identities, works.ledger.kept(rules.name))
+        door = Door(
+            name=rules.name,
+            results=FolderDestination(self.premises.trees["outbox"]),
+            failures=FolderDestination(self.premises.failed),
+            formats=rules.formats,
+            priority=rules.priority,
+            passwords=orders.passwords,
+            deletes_originals=rules.originals == "delete",
+        )
+        self.backlog = Backlog(functools.partial(live, works), works.reader.scheduler.window, works.limits)
+        self.inbox = Inbox(self.premises, door, works.limits.folder_depth, self.backlog.add)
+        self.inbox.resume(r for r in works.ledger.documents.unfinished() if r.door == rules.name and not r.archive)
+        self.checked = {role: asyncio.Event() for role in self.premises.trees}
+        works.meters.declare_door(rules.name, works.reader.engine.name)
+
+    async def run(self) -> None:
+        async with task_group() as group:
+            for tree in self.premises.trees.values():
+                group.create_task(self._keep_checking(tree))
+            group.create_task(self.inbox.run())
+            group.create_task(self.backlog.run())
+
+    async def _keep_checking(self, tree: Tree) -> None:
+        """So that a share that has gone shows at once, and not when the next document needs it."""
+        told = None
+        while True:
+            await tree.check()
+            self.checked[tree.role].set()
+            if tree.problem != told:
+                told = tree.problem
+                logger.log("WARNING" if told else "INFO", f"{told or f'{tree.path} is back'}.")
+            await asyncio.sleep(self.orders.rules.sweep_seconds)

@@ -1,0 +1,47 @@
+"""`olmwatch serve`: keeps the model servers up, for other commands to use."""
+
+import asyncio
+
+from loguru import logger
+
+from olmwatch.concurrency import task_group
+from olmwatch.engines import catalogue
+from olmwatch.errors import NoEngine, SettingsError
+from olmwatch.lanes.choice import Chooser
+from olmwatch.lanes.gpu_lane import GpuLane
+from olmwatch.lanes.lane import LaneState
+from olmwatch.lanes.registry import Registry
+from olmwatch.lanes.scheduler import Scheduler
+from olmwatch.meters import Meters
+from olmwatch.service import upkeep
+from olmwatch.service.lifecycle import Systemd
+from olmwatch.service.observe import lane_status
+from olmwatch.service.status import lanes_line
+from olmwatch.settings import Settings
+
+FIRST_PORT = 30024  # Where olmOCR's own tools look.
+
+
+async def serve(settings: Settings, systemd: Systemd) -> None:
+    """Run until cancelled. Raises NoEngine if no server can be started, and trying again would not help."""
+    if settings.engine == "cpu":
+        raise SettingsError("engine: the embedded engine needs no server. Choose another with --engine")
+    engine = catalogue.engine_for([settings.server.model or ""]) if settings.engine == "auto" else settings.engine
+    # No idle unloading, since those who use these lanes could not wake them.
+    server = settings.server.model_copy(
+        update={"port": settings.server.port or FIRST_PORT, "idle_unload_seconds": None}
+    )
+    meters = Meters()
+    choice = await Chooser(settings.model_copy(update={"engine": engine, "server": server}), meters).local()
+    lanes = [lane for lane in choice.lanes if isinstance(lane, GpuLane)]
+    logger.info(str(choice))
+    async with task_group() as group:
+        group.create_task(Scheduler(lanes, meters).run())
+        group.create_task(upkeep.keep_publishing(Registry(settings.runtime), "serve", choice))
+        systemd.tell("READY=1")
+        group.create_task(systemd.keep_alive(lambda: lanes_line([lane_status(lane) for lane in lanes])))
+        while not any(lane.state is LaneState.READY for lane in lanes):
+            if all(lane.supervisor.hopeless for lane in lanes):
+                raise NoEngine("no vLLM could be started, for the reason above")
+            await asyncio.sleep(0.2)
+        logger.info(f"Serving at {', '.join(lane.locate() for lane in lanes)}.")

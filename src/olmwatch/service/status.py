@@ -1,0 +1,88 @@
+"""What the service is doing, as plain data. `olmwatch status`, the metrics and systemd's line are all made from it."""
+
+from dataclasses import dataclass
+
+from olmwatch.wording import count, duration
+
+
+@dataclass(frozen=True, slots=True)
+class LaneStatus:
+    name: str
+    state: str
+    problem: str | None
+    in_flight: int
+    limit: int
+    restarts: int = 0
+    # As the server's own metrics have it.
+    server_running: int | None = None
+    server_waiting: int | None = None
+    kv_cache_usage: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TreeStatus:
+    role: str
+    path: str
+    problem: str | None
+    free_bytes: int | None
+    size_bytes: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class DocumentStatus:
+    name: str
+    state: str
+    why: str | None  # What it is waiting for, if that is anything but its turn.
+    seconds: float  # Since it was first seen.
+    pages: int | None = None
+    pages_read: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class InboxStatus:
+    name: str
+    waiting: int
+    reading: int
+    delivering: int
+    blocked: int  # Of those, how many a disk or a share holds up.
+    oldest_seconds: float
+    pages_left: int  # An estimate.
+    problems: list[str]
+    trees: list[TreeStatus]
+    documents: list[DocumentStatus]  # The first few that are active or held up, then the oldest.
+
+    @property
+    def backlog(self) -> int:
+        return self.waiting + self.reading + self.delivering
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    pid: int
+    version: str
+    engine: str
+    listen: str
+    ready: bool
+    pages_a_minute: float
+    seconds_left: float | None  # None while there is work but no pace to judge by.
+    state: TreeStatus
+    lanes: list[LaneStatus]
+    inboxes: list[InboxStatus]
+
+    def line(self) -> str:
+        backlog = sum(inbox.backlog for inbox in self.inboxes)
+        parts = [
+            f"{self.engine}: {lanes_line(self.lanes)}",
+            f"backlog {count(backlog, 'document')}" if backlog else "idle",
+            f"{self.pages_a_minute:.0f} pages a minute",
+        ]
+        if backlog and self.seconds_left:
+            parts.append(f"about {duration(self.seconds_left)} left")
+        problems = [lane.problem for lane in self.lanes] + [p for inbox in self.inboxes for p in inbox.problems]
+        return "; ".join(parts + [problem for problem in problems if problem][:1])
+
+
+def lanes_line(lanes: list[LaneStatus]) -> str:
+    ready = f"{sum(lane.state == 'ready' for lane in lanes)} of {count(len(lanes), 'lane')} ready"
+    others = [f"{lane.name} {lane.state}" for lane in lanes if lane.state != "ready"]
+    return f"{ready} ({', '.join(others)})" if others else ready

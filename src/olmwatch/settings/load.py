@@ -1,0 +1,189 @@
+"""Settings from flags, then the environment, then the file's section for the command, then the rest of the file."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+
+from olmwatch.errors import SettingsError
+from olmwatch.settings.schema import InboxRules, InboxSettings, Settings
+from olmwatch.settings.values import read_text
+
+COMMANDS = ("watch", "serve")  # Each may have a section of its own in the file.
+SYSTEM_CONFIG = Path("/etc/olmwatch/olmwatch.toml")
+PATH_KEYS = {"path", "outbox", "done", "failed", "state", "runtime", "passwords_file", "api_key_file", "debug_file"}
+
+Table = dict[str, Any]
+Key = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Layer:
+    source: str
+    values: Table
+
+    def sets(self, key: Key) -> bool:
+        value: Any = self.values
+        for part in key:
+            if isinstance(part, int):
+                return True  # A list comes whole from one layer.
+            if not isinstance(value, dict) or part not in value:
+                return False
+            value = value[part]
+        return True
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where one command's settings come from. `load` reads them afresh each time."""
+
+    command: str
+    config: Path | None
+    flags: Table
+    folder: Path | None = None  # The DIR of `watch DIR`.
+
+    def load(self) -> Settings:
+        layers = self.layers()
+        values: Table = {}
+        for layer in reversed(layers):
+            values = _merged(values, layer.values)
+        if self.folder is not None:
+            values.setdefault("state", self.folder / "state")
+        inboxes = _inbox_tables(values.get("inbox", []), self.folder)
+        shared = {key: values[key] for key in InboxRules.model_fields if key in values}
+        try:
+            Settings.model_validate(values | {"inbox": inboxes})  # First, so that a shared mistake is told once.
+            return Settings.model_validate(values | {"inbox": [shared | inbox for inbox in inboxes]})
+        except ValidationError as error:
+            raise SettingsError("\n".join(_explain(mistake, layers) for mistake in error.errors())) from None
+
+    def layers(self) -> list[Layer]:
+        """Strongest first."""
+        layers = [Layer("the command line", self.flags), Layer("the environment", _from_environment())]
+        if (file := self.file()) is not None:
+            table = _anchored(_read_toml(file), file.absolute().parent)
+            sections = {name: table.pop(name) for name in COMMANDS if isinstance(table.get(name), dict)}
+            layers += [Layer(f"{file} [{self.command}]", sections.get(self.command, {})), Layer(str(file), table)]
+        return layers
+
+    def file(self) -> Path | None:
+        if named := self.config or os.environ.get("OLMWATCH_CONFIG"):
+            return Path(named)
+        personal = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "olmwatch/olmwatch.toml"
+        return next((path for path in (personal, SYSTEM_CONFIG) if os.access(path, os.R_OK)), None)
+
+
+def state_folder(settings: Settings) -> Path:
+    """Where the service keeps its ledger and spool."""
+    if settings.state is not None:
+        return settings.state
+    if given_by_systemd := os.environ.get("STATE_DIRECTORY"):
+        return Path(given_by_systemd.split(":")[0])
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "olmwatch/watch"
+
+
+class _Environment(Settings, BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="OLMWATCH_", env_nested_delimiter="__", enable_decoding=False)
+
+
+def _from_environment() -> Table:
+    values = EnvSettingsSource(_Environment)()
+    if isinstance(server := values.get("server"), dict) and isinstance(server.get("env"), dict):
+        server["env"] = {name.upper(): value for name, value in server["env"].items()}  # The source lowers them.
+    return values
+
+
+def _read_toml(file: Path) -> Table:
+    try:
+        text = read_text(file)
+        return tomllib.loads(text)
+    except OSError as error:
+        raise SettingsError(f"{file}: {error.strerror}") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{file}: {error}{_toml_hint(text, error)}") from None
+    except ValueError as error:
+        raise SettingsError(str(error)) from None
+
+
+def _toml_hint(text: str, error: tomllib.TOMLDecodeError) -> str:
+    where = re.search(r"line (\d+)", str(error))
+    line = text.split("\n")[int(where[1]) - 1] if where else ""
+    if re.search("[\u2018\u2019\u201c\u201d]", line):
+        return '. That line has curly quotes; use straight ones (")'
+    if "\\" in line:
+        return ". Text with a backslash goes in single quotes"
+    if "\u00a0" in line:
+        return ". That line has a no-break space; use an ordinary one"
+    return ". Text goes in quotes, and true and false in lower case" if "Invalid value" in str(error) else ""
+
+
+def _anchored(value: Any, folder: Path, key: str = "") -> Any:
+    """Paths in a file are relative to the file: a service has no working directory to speak of."""
+    if isinstance(value, dict) and key != "env":
+        return {name: _anchored(item, folder, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_anchored(item, folder) for item in value]
+    if key in PATH_KEYS and isinstance(value, str):
+        return folder / os.path.expanduser(value)
+    return value
+
+
+def _merged(under: Table, over: Mapping[str, Any]) -> Table:
+    merged = dict(under)
+    for key, value in over.items():
+        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = _merged(merged[key], value) if both_tables else value
+    return merged
+
+
+def _inbox_tables(given: Any, folder: Path | None) -> Any:
+    tables = [given] if isinstance(given, dict) else given
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        return given
+    if folder is not None:
+        rules: Table = next((table for table in tables if "path" not in table), {})
+        tables = [{"name": "inbox"} | rules | {"path": folder / "inbox"}]
+    return [_beside(table["path"]) | table if isinstance(table.get("path"), Path) else table for table in tables]
+
+
+def _beside(inbox: Path) -> Table:
+    name = inbox.parent.name if inbox.name == "inbox" else inbox.name
+    trees: Table = {tree: inbox.parent / tree for tree in ("outbox", "done", "failed")}
+    return trees | {"name": re.sub(r"[^\w.-]", "-", name)[:64] or "inbox"}
+
+
+def _explain(mistake: ErrorDetails, layers: list[Layer]) -> str:
+    key = mistake["loc"]
+    source = next(layer.source for length in range(len(key), -1, -1) for layer in layers if layer.sets(key[:length]))
+    name = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in key if "[" not in str(part))
+    message = mistake["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if mistake["type"] == "extra_forbidden":
+        message = f"there is no such setting{_suggestion(str(key[-1]))}"
+    elif mistake["type"] == "missing":
+        message = "must be set"
+    return f"{source}: {name.lstrip('.')}: {message}"
+
+
+def _suggestion(unknown: str) -> str:
+    known = {key.rpartition(".")[2]: key for key in reversed(list(keys()))}
+    close = difflib.get_close_matches(unknown.lower(), known, n=1)
+    return f". Did you mean {known[close[0]]}?" if close else ""
+
+
+def keys(section: type[BaseModel] = Settings, prefix: str = "") -> Iterator[str]:
+    """The dotted name of every setting."""
+    for name, field in section.model_fields.items():
+        if name == "inbox":
+            yield from keys(InboxSettings, "inbox.")
+        elif isinstance(field.default, BaseModel):
+            yield from keys(type(field.default), f"{name}.")
+        else:
+            yield prefix + name

@@ -1,0 +1,39 @@
+"""Secrets, from the settings themselves, from files that they name, or from systemd credentials."""
+
+import os
+from pathlib import Path
+
+from olmwatch.errors import SettingsError
+from olmwatch.settings.schema import InboxRules, ServerSettings
+from olmwatch.settings.values import read_text
+
+
+def api_key(server: ServerSettings) -> str | None:
+    if server.api_key is not None:
+        key = server.api_key.get_secret_value().strip()
+    else:
+        key = _read("server.api_key_file", server.api_key_file or _credential("api_key")).strip()
+    if not (key.isascii() and key.isprintable()):
+        raise SettingsError("server.api_key: the key should be one line of plain characters")
+    return key or None
+
+
+def passwords(rules: InboxRules) -> tuple[str, ...]:
+    listed = _read("passwords_file", rules.passwords_file or _credential("passwords")).split("\n")
+    # Spaces at the end of a line are rarely meant, but may be.
+    spellings = [spelling for line in listed for spelling in (line, line.strip())]
+    return tuple(dict.fromkeys(filter(None, [secret.get_secret_value() for secret in rules.passwords] + spellings)))
+
+
+def _credential(name: str) -> Path | None:
+    folder = os.environ.get("CREDENTIALS_DIRECTORY")
+    return Path(folder, name) if folder and Path(folder, name).exists() else None
+
+
+def _read(key: str, file: Path | None) -> str:
+    try:
+        return read_text(file) if file else ""
+    except OSError as error:
+        raise SettingsError(f"{key}: cannot read {file}: {error.strerror}") from None
+    except ValueError as error:
+        raise SettingsError(f"{key}: {error}") from None
