@@ -20,6 +20,7 @@ class Server:
         self.slots = Slots()
         self.tokens = 0
         self.behaviour = folder.behaviour()
+        self.version = self.behaviour.version
         self._foreigners = []
 
     @property
@@ -104,7 +105,7 @@ class Server:
         return web.Response(status=503 if self.engine_dead else 200)
 
     async def _version(self, request):
-        return web.json_response({"version": self.behaviour.version})
+        return web.json_response({"version": self.version})
 
     async def _metrics(self, request):
         if not self.behaviour.metrics:
@@ -113,14 +114,14 @@ class Server:
 
     async def _models(self, request):
         if not self.authorized(request):
-            return web.json_response(wire.error(401), status=401)
+            return web.json_response(wire.error(self.version, 401), status=401)
         return web.json_response(wire.models(self.names, self.options.model, self.options.max_model_len))
 
     async def _chat(self, request):
         try:
             body = await request.json()
         except ValueError as error:
-            return web.json_response(wire.error(400, str(error)), status=400)
+            return web.json_response(wire.error(self.version, 400, str(error)), status=400)
         return await Chat(self, request, body).answer()
 
     async def _not_found(self, request):

@@ -15,8 +15,8 @@ MIDWAY_FAULTS = ("hang_midway", "reset", "stream_error")
 
 
 class Refusal(Exception):
-    def __init__(self, status, message=None):
-        self.status, self.message = status, message
+    def __init__(self, status, message=None, param=None):
+        self.status, self.message, self.param = status, message, param
 
 
 class Chat:
@@ -50,13 +50,15 @@ class Chat:
         if not self.server.authorized(self.request):
             raise Refusal(401)
         if status == 404 or (model and model not in self.server.names):
-            raise Refusal(404, f"The model `{model}` does not exist.")
+            raise Refusal(404, f"The model `{model}` does not exist.", "model")
         if status:
             raise Refusal(status)
         self.require_engine()
-        room = self.server.options.max_model_len
-        if flaw := self.flaw or wire.overflow(self.sight.prompt_tokens, self.max_tokens, room):
-            raise Refusal(400, flaw)
+        if self.flaw:
+            raise Refusal(400, self.flaw)
+        context = self.server.options.max_model_len
+        if overflow := wire.overflow(self.server.version, self.sight.prompt_tokens, self.max_tokens, context):
+            raise Refusal(400, overflow, "input_tokens")
         self.fault = self.server.folder.spend_fault(self.key)
         if self.fault == "error":
             raise Refusal(500)
@@ -66,7 +68,7 @@ class Chat:
     async def generate(self):
         room = self.server.options.max_model_len - self.sight.prompt_tokens
         said = self.server.behaviour.texts.get(self.key)
-        tokens, finish = generation.reply(self.sight, self.fault, said, self.max_tokens or room)
+        tokens, finish = generation.reply(self.sight, self.fault, said, min(self.max_tokens or room, room))
         options = self.body.get("stream_options") or {}
         completion = wire.Completion(self.id, self.server.names[0], self.sight.prompt_tokens, options)
         if self.body.get("stream"):
@@ -123,11 +125,13 @@ class Chat:
 
     async def refuse(self, refusal):
         self.end("error", refusal.status)
-        if self.stream is not None:
-            return await self.close_stream(wire.event(wire.stream_error(refusal.message)) + wire.DONE)
+        streaming = self.stream is not None
+        error = wire.error(self.server.version, refusal.status, refusal.message, refusal.param, streaming=streaming)
+        if streaming:
+            return await self.close_stream(wire.event(error) + wire.DONE)
         retry_after = self.server.behaviour.retry_after
         headers = {} if retry_after is None else {"Retry-After": str(retry_after)}
-        return web.json_response(wire.error(refusal.status, refusal.message), status=refusal.status, headers=headers)
+        return web.json_response(error, status=refusal.status, headers=headers)
 
     async def close_stream(self, data):
         try:

@@ -4,6 +4,7 @@ import json
 import time
 from http import HTTPStatus
 
+OLDEST = "0.11.2"
 DONE = b"data: [DONE]\n\n"
 ERROR_TYPES = {400: "BadRequestError", 404: "NotFoundError"}
 ENGINE_DEAD = "EngineCore encountered an issue. See stack trace (above) for the root cause."
@@ -13,25 +14,25 @@ def event(data):
     return f"data: {json.dumps(data, separators=(',', ':'), ensure_ascii=False)}\n\n".encode()
 
 
-def error(status, message=None):
+def error(version, status, message=None, param=None, *, streaming=False):
     if status == 401:
         return {"error": "Unauthorized"}
-    phrase = HTTPStatus(status).phrase
-    kind = ERROR_TYPES.get(status, phrase)
-    return {"error": {"message": message or phrase, "type": kind, "param": None, "code": status}}
+    message = message or HTTPStatus(status).phrase
+    if version == OLDEST:
+        # It calls whatever goes wrong in a stream a bad request, even the death of its own engine.
+        status, param = 400 if streaming else status, None
+    kind = ERROR_TYPES.get(status, HTTPStatus(status).phrase)
+    if version != OLDEST and status == 500:
+        kind, message = "InternalServerError", "The server had an error while processing your request."
+    return {"error": {"message": message, "type": kind, "param": param, "code": status}}
 
 
-def stream_error(message):
-    """vLLM calls whatever goes wrong in a stream a bad request, even the death of its own engine."""
-    return error(400, message)
-
-
-def overflow(prompt_tokens, max_tokens, max_model_len):
-    """Why a request does not fit the model, or None if it does."""
+def overflow(version, prompt_tokens, max_tokens, max_model_len):
+    """Why a request does not fit the model, or None if it does. Newer versions lower max_tokens instead."""
     limit = f"This model's maximum context length is {max_model_len} tokens"
     if prompt_tokens >= max_model_len:
         return f"{limit}. However, your request has {prompt_tokens} input tokens."
-    if prompt_tokens + (max_tokens or 0) > max_model_len:
+    if version == OLDEST and prompt_tokens + (max_tokens or 0) > max_model_len:
         return f"'max_tokens' or 'max_completion_tokens' is too large: {max_tokens}. {limit}."
     return None
 
