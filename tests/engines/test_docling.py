@@ -9,7 +9,7 @@ from olmwatch.engines import doctags, otsl
 from olmwatch.engines.docling import MAX_TOKENS, SERVING, TEMPERATURES, DoclingEngine
 from olmwatch.engines.protocol import ChatReply
 from olmwatch.errors import PageError, RequestFailed
-from olmwatch.model import WHOLE_PAGE, Block, Box, Flag, PageRef
+from olmwatch.model import Block, Box, Flag, PageRef
 from olmwatch.pages.page import Page
 from olmwatch.pages.pool import WorkerPool
 from olmwatch.settings.schema import Limits
@@ -50,9 +50,7 @@ async def read(tmp_path):
     pdf = tmp_path / "a.pdf"
     pdf.write_bytes(pdf_bytes(7))
     async with WorkerPool(1, memory=None) as pool:
-        yield lambda ask, region=WHOLE_PAGE: DoclingEngine("granite").read(
-            Page(pool, PageRef(pdf, 1, region=region), Limits()), ask
-        )
+        yield lambda ask: DoclingEngine("granite").read(Page(pool, PageRef(pdf, 1), Limits()), ask)
 
 
 @pytest.mark.parametrize("version", ["0.11.2", "0.35.0"])
@@ -75,10 +73,11 @@ async def test_asks_as_the_recording_did_and_reads_the_real_reply(read, version)
     assert (result.engine, result.model) == ("docling", "granite")
 
 
-async def test_bad_replies_are_retried_warmer_and_all_their_tokens_count(read):
+async def test_bad_replies_are_retried_warmer_and_say_why(read):
     ask = Script(reply(finish="length"), RequestFailed("500"), reply("<doctag></doctag>"), reply())
     result = await read(ask)
-    assert (result.text, result.flags, result.input_tokens, result.output_tokens) == ("Hello", (), 300, 30)
+    assert (result.text, result.flags, result.input_tokens, result.output_tokens) == ("Hello", (), 100, 10)
+    assert [request.retry_cause for request in ask.requests] == [None, "length", None, "bad_reply"]
     temperatures = [request.temperature for request in ask.requests]
     assert temperatures == sorted(set(temperatures))
 
@@ -106,9 +105,9 @@ async def test_a_reply_cut_by_length_is_kept_and_flagged_when_no_better_comes(re
 @pytest.mark.parametrize(
     ("answer", "cause"),
     [
-        (reply(finish="loop"), "repeated itself"),
-        (reply(element("picture", ""), "length"), "too long"),
-        (reply("<doctag></doctag>"), "empty"),
+        (reply(finish="loop"), "loop"),
+        (reply(element("picture", ""), "length"), "length"),
+        (reply("<doctag></doctag>"), "bad reply"),
         (RequestFailed("the picture is too large"), "the picture is too large"),
     ],
 )
@@ -120,11 +119,6 @@ async def test_giving_up_names_the_cause(read, answer, cause):
 async def test_a_table_that_the_model_left_empty_is_flagged(read):
     result = await read(Script(reply(element("text", "Prices") + element("otsl", ""))))
     assert (result.text, result.flags) == ("Prices", (Flag.LOW_CONFIDENCE,))
-
-
-async def test_boxes_of_a_strip_are_placed_on_the_whole_page(read):
-    result = await read(Script(reply()), region=Box(0, 0.5, 1, 1))
-    assert result.blocks[0].box == pytest.approx((0.1, 0.6, 0.5, 0.7))
 
 
 def test_results_of_another_model_are_not_reused():

@@ -1,7 +1,5 @@
 """IBM's granite-docling-258M. The prompt and the sampling are those of its model card."""
 
-from dataclasses import replace
-
 from olmwatch.engines import doctags
 from olmwatch.engines.protocol import Chat, ChatReply, ChatRequest, Serving
 from olmwatch.errors import PageError, RequestFailed
@@ -23,12 +21,7 @@ SERVING = Serving(
     args=("--limit-mm-per-prompt", '{"image": 1}'),
 )
 
-_FAULTS = {
-    "stop": "the reply was empty",
-    "length": "the reply was too long",
-    "loop": "the model repeated itself",
-    "repetition": "the model repeated itself",
-}
+_RETRY_CAUSES = {"loop": "loop", "repetition": "loop", "length": "length"}
 
 
 class DoclingEngine:
@@ -36,41 +29,49 @@ class DoclingEngine:
     picture_size = PICTURE_SIZE
 
     def __init__(self, model: str) -> None:
-        self.recipe = f"{self.name} {model} {PICTURE_SIZE}"
+        self.recipe = f"{self.name} {model} picture_size={PICTURE_SIZE}"
 
     async def read(self, page: Page, ask: Chat) -> PageResult:
         png = await page.png(PICTURE_SIZE)
         replies: list[ChatReply] = []
+        cause: str | None = None
         patience_spent = False
         for temperature in TEMPERATURES:
             patient: bool = not patience_spent and sum(reply.finish == "repetition" for reply in replies) == 2
             patience_spent |= patient
+            request = ChatRequest(
+                prompt=PROMPT,
+                png=png,
+                max_tokens=MAX_TOKENS,
+                temperature=temperature,
+                picture_first=True,
+                patient=patient,
+                retry_cause=cause,
+                extra={"skip_special_tokens": False},  # DocTags are special tokens, which vLLM would drop.
+            )
             try:
-                reply = await ask(_request(png, temperature, patient))
+                reply = await ask(request)
             except RequestFailed as failure:
-                fault = str(failure)
+                cause, problem = None, str(failure)
                 continue
-            replies.append(reply)
             if reply.finish == "stop" and (reading := doctags.read(reply.text)).markdown:
-                return self._result(page, reading, replies)
-            fault = _FAULTS.get(reply.finish, f"the reply ended with {reply.finish!r}")
+                return _result(reading, reply)
+            replies.append(reply)
+            cause = _RETRY_CAUSES.get(reply.finish, "bad_reply")
+            problem = cause.replace("_", " ")
         for reply in replies:  # The coolest first, which is the most faithful.
             if reply.finish == "length" and (reading := doctags.read(reply.text)).has_text:
-                return self._result(page, reading, replies, Flag.CUT_SHORT)
-        raise PageError(f"docling gave up after {len(TEMPERATURES)} attempts; in the last, {fault}")
-
-    def _result(self, page: Page, reading: doctags.Reading, replies: list[ChatReply], *flags: Flag) -> PageResult:
-        return PageResult(
-            text=reading.markdown,
-            engine=self.name,
-            model=replies[-1].model,
-            flags=(*flags, Flag.LOW_CONFIDENCE) if reading.has_empty_table else flags,
-            blocks=tuple(replace(block, box=page.to_page(block.box)) for block in reading.blocks),
-            input_tokens=sum(reply.input_tokens for reply in replies),
-            output_tokens=sum(reply.output_tokens for reply in replies),
-        )
+                return _result(reading, reply, Flag.CUT_SHORT)
+        raise PageError(f"docling failed {len(TEMPERATURES)} attempts; the last: {problem}")
 
 
-def _request(png: bytes, temperature: float, patient: bool) -> ChatRequest:
-    keep_tags = {"skip_special_tokens": False}  # DocTags are special tokens, which vLLM would drop.
-    return ChatRequest(PROMPT, png, MAX_TOKENS, temperature, picture_first=True, patient=patient, extra=keep_tags)
+def _result(reading: doctags.Reading, reply: ChatReply, *flags: Flag) -> PageResult:
+    return PageResult(
+        text=reading.markdown,
+        engine=DoclingEngine.name,
+        model=reply.model,
+        flags=(*flags, Flag.LOW_CONFIDENCE) if reading.has_empty_table else flags,
+        blocks=reading.blocks,
+        input_tokens=reply.input_tokens,
+        output_tokens=reply.output_tokens,
+    )
