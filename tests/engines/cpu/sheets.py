@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from pathlib import Path
 
 import pikepdf
 from PIL import Image
@@ -9,6 +10,7 @@ from PIL import Image
 from olmwatch.engines.cpu import OcrRequest, recognise
 from olmwatch.model import WHOLE_PAGE, PageRef
 from olmwatch.pages.render import render
+from tests.support.programs import unavailable
 
 WIDTH, HEIGHT = 400, 300
 
@@ -24,6 +26,14 @@ ORCHARD = (
 # Maps every letter to the next, as a font with a wrong table does.
 _SCRAMBLE = b"""begincmap 1 begincodespacerange <00> <ff> endcodespacerange
 2 beginbfrange <41> <59> <0042> <61> <79> <0062> endbfrange endcmap"""
+
+
+def dejavu():
+    """A font with more scripts than those that pdfium and Pillow carry."""
+    path = Path("/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf")
+    if not path.exists():
+        unavailable("fonts-dejavu-core is not installed")
+    return path
 
 
 def text(words, x, y, size=10, font="Plain", mode=0):

@@ -1,16 +1,12 @@
 """Real OCR of small pictures."""
 
-from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 from olmwatch.model import Flag
-from tests.engines.cpu.sheets import HARBOUR, ORCHARD, paragraph, read, rectangle, saved, scanned, text, words
-from tests.support.programs import unavailable
-
-DEJAVU = Path("/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf")
+from tests.engines.cpu.sheets import HARBOUR, ORCHARD, dejavu, paragraph, read, rectangle, saved, scanned, text, words
 
 
 @pytest.fixture
@@ -19,11 +15,9 @@ def pdf(tmp_path):
 
 
 def in_dejavu(path, *lines):
-    if not DEJAVU.exists():
-        unavailable("fonts-dejavu-core is not installed")
     picture = Image.new("RGB", (1200, 400), "white")
     for row, line in enumerate(lines):
-        ImageDraw.Draw(picture).text((40, 40 + 60 * row), line, "black", ImageFont.truetype(DEJAVU, 34))
+        ImageDraw.Draw(picture).text((40, 40 + 60 * row), line, "black", ImageFont.truetype(dejavu(), 34))
     return saved(path, picture)
 
 

@@ -1,10 +1,13 @@
 """A line from the text layer has confidence 1, and one from OCR has less."""
 
+import ctypes
+
 import pikepdf
+import pypdfium2 as pdfium
 import pytest
 
 from olmwatch.model import Box
-from tests.engines.cpu.sheets import HARBOUR, ORCHARD, paragraph, read, rectangle, scanned, text, typeset, words
+from tests.engines.cpu.sheets import HARBOUR, ORCHARD, dejavu, paragraph, read, rectangle, scanned, text, typeset, words
 
 BODY = paragraph(HARBOUR, 25, 40) + paragraph(ORCHARD, 25, 95)
 BODY_TEXT = f"{HARBOUR}\n\n{ORCHARD}"
@@ -20,6 +23,26 @@ def test_a_sound_layer_gives_characters_that_no_eye_could_tell_apart(pdf):
 
     assert result.text == f"{BODY_TEXT}\n\nKey: IlIl-O0O0-lIIl"
     assert {block.confidence for block in result.blocks} == {1.0}
+
+
+def test_russian_which_ocr_cannot_read_comes_from_the_layer(pdf):
+    line, outlines = "Настоящий договор вступает в силу с момента подписания.", dejavu().read_bytes()
+    with pdfium.PdfDocument.new() as document:
+        page = document.new_page(400, 300)
+        data = (ctypes.c_uint8 * len(outlines)).from_buffer_copy(outlines)
+        font = pdfium.raw.FPDFText_LoadFont(document, data, len(outlines), pdfium.raw.FPDF_FONT_TRUETYPE, True)
+        for row in range(5):
+            drawn = pdfium.raw.FPDFPageObj_CreateTextObj(document, font, 10)
+            pdfium.raw.FPDFText_SetText(drawn, (ctypes.c_ushort * (len(line) + 1))(*map(ord, line)))
+            pdfium.raw.FPDFPageObj_Transform(drawn, 1, 0, 0, 1, 25, 250 - 14 * row)
+            pdfium.raw.FPDFPage_InsertObject(page, drawn)
+        page.gen_content()
+        pdfium.raw.FPDFFont_Close(font)
+        document.save(pdf)
+
+    result = read(pdf)
+
+    assert (words(result.text), result.flags) == (words(line) * 5, ())
 
 
 def test_a_scrambled_font_is_read_from_the_picture_and_the_other_fonts_are_not(pdf):

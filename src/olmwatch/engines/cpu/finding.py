@@ -27,7 +27,7 @@ def exact_slant(picture: Pixels, quads: Sequence[Quad], rough: float) -> float:
     text = np.zeros_like(edges)
     for quad in quads:
         cv2.fillConvexPoly(text, np.round(quad * scale).astype(np.int32), (255,))
-    ys, xs = np.nonzero(edges & text)
+    ys, xs = np.nonzero(cv2.bitwise_and(edges, text))
     if not len(ys):
         return rough
     # Without this the pixels' own rows would make every page seem level.

@@ -44,7 +44,7 @@ def _cut(lines: Sequence[Line]) -> list[list[Line]] | None:
 
 def _gutters(lines: Sequence[Line]) -> Iterator[tuple[float, list[Line]]]:
     """Each place where a line begins, with each stretch of the page over which no line crosses that place."""
-    if len(lines) < 4:
+    if len(lines) < 4 or all(line.length < SHORTEST_PROSE / 2 for line in lines):
         return
     step = usual_height(lines) * PADDING
     for x in sorted({line.left // step * step for line in lines}):

@@ -13,12 +13,16 @@ from olmwatch.engines.cpu.tiles import FAINTEST_INK
 from olmwatch.engines.cpu.typeset import Run
 
 MOST_FONTS = 24  # Lines in further fonts go to OCR.
+MOST_RUNS = 5000  # More means letters drawn in no order, which would take minutes to lay out.
 FRINGE = 2  # Pixels of anti-aliasing around a glyph's box.
 
 
 def confirmed(glyphs: Sequence[Glyph], picture: Pixels, networks: Networks) -> list[Run]:
     """The lines that can be seen, and whose every font says what OCR reads in it."""
-    runs = [run for run in typeset.sound(typeset.runs_of(glyphs)) if all(_shows(glyph, picture) for glyph in run)]
+    runs = typeset.runs_of(glyphs)
+    if len(runs) > MOST_RUNS:
+        return []
+    runs = [run for run in typeset.sound(runs) if all(_shows(glyph, picture) for glyph in run)]
     honest = {
         font
         for font, samples in islice(typeset.samples_by_font(runs).items(), MOST_FONTS)

@@ -39,6 +39,7 @@ def _follows(last: Glyph, glyph: Glyph) -> bool:
 def line_of(run: Run) -> Line:
     """With a box like the one that the detector would draw, so that lines of both kinds can be laid out together."""
     text = "".join(" " * glyph.after_space + glyph.character for glyph in run).translate(_LIGATURES)
+    text = text.replace("‘‘", "“").replace("’’", "”")  # noqa: RUF001
     size, baseline = median(glyph.size for glyph in run), median(glyph.baseline for glyph in run)
     left, right = min(glyph.left for glyph in run), max(glyph.right for glyph in run)
     return Line(
