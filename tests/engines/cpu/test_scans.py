@@ -1,6 +1,5 @@
 """Real OCR of small pictures."""
 
-
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
@@ -90,6 +89,15 @@ def test_a_script_that_cannot_be_read_is_flagged_and_the_rest_is_kept(pdf, line)
 
 def test_hebrew_which_passes_for_bad_latin_is_flagged_too(pdf):
     assert read(in_dejavu(pdf, "הסכם זה ייכנס לתוקף ביום חתימתו על ידי הצדדים")).flags
+
+
+def test_a_tall_shape_does_not_turn_the_page(pdf):
+    caption = "A pillar of the old bridge"
+
+    result = read(scanned(pdf, text(caption, 25, 25) + text("I", 200, 280, size=320)))
+
+    assert result.rotation == 0
+    assert result.text.startswith(caption)
 
 
 def test_dashed_rules_and_bar_codes_raise_no_alarm(pdf):

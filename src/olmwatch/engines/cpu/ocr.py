@@ -29,7 +29,8 @@ def find_pose(picture: Pixels, quads: Sequence[Quad], networks: Networks) -> Pos
     """The lines' shapes tell how they run, and reading a few from both ends tells where they start."""
     lying = [crops.turned(quad, int(np.argmax(crops.size(quad)))) for quad in quads]
     long = [quad for quad in lying if crops.length(quad) >= 2]
-    slant = prevailing_slant([tuple((quad[1] - quad[0]).tolist()) for quad in long])
+    # In line heights, or one tall shape in a figure would outweigh a line of text.
+    slant = prevailing_slant([tuple(((quad[1] - quad[0]) / crops.size(quad)[1]).tolist()) for quad in long])
     parallel = [quad for quad in long if abs(_heading(quad, slant)) > PARALLEL]
     as_is = flipped = 0.0
     for quad in sorted(parallel, key=crops.length, reverse=True)[:SAMPLES]:
