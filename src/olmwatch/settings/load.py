@@ -51,28 +51,36 @@ class Sources:
     folder: Path | None = None  # The DIR of `watch DIR`.
 
     def load(self) -> Settings:
-        layers = self.layers()
+        layers, sections = self._read()
         values: Table = {}
         for layer in reversed(layers):
             values = _merged(values, layer.values)
         if self.folder is not None:
             values.setdefault("state", self.folder / "state")
         inboxes = _inbox_tables(values.get("inbox", []), self.folder)
+        # Before the inboxes inherit, so that a shared mistake is told once. Other commands' sections count too.
+        mistakes = list(_mistakes(values | {"inbox": inboxes}, layers))
+        for section in sections.values():
+            mistakes += _mistakes(section.values | {"inbox": []}, [section])
+        if mistakes:
+            raise SettingsError("\n".join(dict.fromkeys(mistakes)))
         shared = {key: values[key] for key in InboxRules.model_fields if key in values}
-        try:
-            Settings.model_validate(values | {"inbox": inboxes})  # First, so that a shared mistake is told once.
-            return Settings.model_validate(values | {"inbox": [shared | inbox for inbox in inboxes]})
-        except ValidationError as error:
-            raise SettingsError("\n".join(_explain(mistake, layers) for mistake in error.errors())) from None
+        return Settings.model_validate(values | {"inbox": [shared | inbox for inbox in inboxes]})
 
     def layers(self) -> list[Layer]:
         """Strongest first."""
+        return self._read()[0]
+
+    def _read(self) -> tuple[list[Layer], dict[str, Layer]]:
+        sections: dict[str, Layer] = {}
         layers = [Layer("the command line", self.flags), Layer("the environment", _from_environment())]
         if (file := self.file()) is not None:
             table = _anchored(_read_toml(file), file.absolute().parent)
-            sections = {name: table.pop(name) for name in COMMANDS if isinstance(table.get(name), dict)}
-            layers += [Layer(f"{file} [{self.command}]", sections.get(self.command, {})), Layer(str(file), table)]
-        return layers
+            present = [name for name in COMMANDS if isinstance(table.get(name), dict)]
+            sections = {name: Layer(f"{file} [{name}]", table.pop(name)) for name in present}
+            layers += [sections[self.command]] if self.command in sections else []
+            layers.append(Layer(str(file), table))
+        return layers, sections
 
     def file(self) -> Path | None:
         if named := self.config or os.environ.get("OLMWATCH_CONFIG"):
@@ -158,6 +166,15 @@ def _beside(inbox: Path) -> Table:
     name = inbox.parent.name if inbox.name == "inbox" else inbox.name
     trees: Table = {tree: inbox.parent / tree for tree in ("outbox", "done", "failed")}
     return trees | {"name": re.sub(r"[^\w.-]", "-", name)[:64] or "inbox"}
+
+
+def _mistakes(values: Table, layers: list[Layer]) -> Iterator[str]:
+    try:
+        Settings.model_validate(values)
+    except ValidationError as error:
+        # A list whose one item is wrong is also reported as too short.
+        wrong_within = {mistake["loc"][:-1] for mistake in error.errors()}
+        yield from (_explain(mistake, layers) for mistake in error.errors() if mistake["loc"] not in wrong_within)
 
 
 def _explain(mistake: ErrorDetails, layers: list[Layer]) -> str:

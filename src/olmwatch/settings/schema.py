@@ -14,6 +14,7 @@ from olmwatch.settings.values import (
     OneOrMany,
     Seconds,
     ServerUrl,
+    Variables,
     Words,
 )
 
@@ -63,7 +64,7 @@ class ServerSettings(Section):
     max_num_seqs: PositiveInt | None = None
     dtype: str | None = None
     extra_args: Words = ()
-    env: dict[str, str] = {}
+    env: Variables = {}
     load_seconds: Seconds = 1800.0
     idle_unload_seconds: Seconds | None = None
 

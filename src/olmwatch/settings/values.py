@@ -48,6 +48,10 @@ def _one_or_many(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else value
 
 
+def _table(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) and value.startswith("{") else value
+
+
 def _absolute(path: Path) -> Path:
     return Path(os.path.abspath(path.expanduser()))
 
@@ -99,6 +103,7 @@ def _address(value: Any) -> Address:
 CommaList = BeforeValidator(_comma_list)  # ["a", "b"] or "a,b"
 OneOrMany = BeforeValidator(_one_or_many)  # ["a", "b"] or "a"
 Words = Annotated[tuple[str, ...], BeforeValidator(_words)]  # ["a", "b c"] or "a 'b c'"
+Variables = Annotated[dict[str, str], BeforeValidator(_table)]  # A table, or JSON
 FullPath = Annotated[Path, AfterValidator(_absolute)]
 ServerUrl = Annotated[str, AfterValidator(_server_url)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]

@@ -1,0 +1,66 @@
+import heapq
+import statistics
+
+import pytest
+
+from olmwatch.lanes.throttle import Load, Throttle
+
+
+def by_metrics(slots, others=0, cache=0.1, seconds=120, throttle=None, start=0):
+    """The limit at each look, for a lane that always has more work."""
+    throttle, limits = throttle or Throttle(256), []
+    for tick in range(start * 5, (start + seconds) * 5):
+        present = throttle.limit + others
+        throttle.observe(Load(min(present, slots), max(present - slots, 0), cache), throttle.limit, True, tick / 5)
+        limits.append(throttle.limit)
+    return limits
+
+
+@pytest.mark.parametrize("slots", [1, 3, 8, 16, 100])
+def test_it_fills_the_servers_slots_and_keeps_its_queue_short(slots):
+    limits = by_metrics(slots)
+    assert max(limits) <= max(4, 1.4 * slots)
+    assert all(slots <= limit <= 1.1 * slots + 2 for limit in limits[50:])
+    assert statistics.median(limits) <= slots + slots // 12
+
+
+def test_it_yields_to_other_clients_and_takes_the_room_back():
+    throttle = Throttle(256)
+    by_metrics(16, throttle=throttle)
+    assert statistics.median(by_metrics(16, others=12, throttle=throttle, start=120)) <= 5
+    assert statistics.median(by_metrics(16, others=40, throttle=throttle, start=240)) == 1
+    assert by_metrics(16, throttle=throttle, start=360, seconds=40)[-1] >= 16
+
+
+def test_it_does_not_grow_into_a_full_cache_or_past_its_ceiling():
+    assert max(by_metrics(100, cache=0.95)) == 4
+    assert max(by_metrics(100, throttle=Throttle(20))) == 20
+
+
+def test_a_burst_of_refusals_halves_it_once():
+    throttle = Throttle(32)
+    by_metrics(100, throttle=throttle)
+    for _ in range(10):
+        throttle.refused(200)
+    assert throttle.limit == 16
+
+
+@pytest.mark.parametrize("slots", [2, 16, 64])
+def test_without_metrics_it_goes_by_the_time_to_the_first_token(slots):
+    throttle, free_at, events, in_flight, waits, now = Throttle(256), [0.0] * slots, [], 0, [], 0.0
+    while now < 600:
+        while in_flight < throttle.limit:
+            start = max(now, heapq.heappop(free_at))
+            end = start + 1.5 + len(waits) * 0.618 % 1
+            heapq.heappush(free_at, end)
+            heapq.heappush(events, (start + 0.1, start + 0.1 - now))
+            heapq.heappush(events, (end, -1))
+            waits.append(start - now)
+            in_flight += 1
+        now, first_token = heapq.heappop(events)
+        if first_token < 0:
+            in_flight -= 1
+        else:
+            throttle.first_token(first_token, in_flight >= throttle.limit, now)
+    assert len(waits) >= 0.9 * slots * 600 / 2
+    assert statistics.mean(waits) < 1

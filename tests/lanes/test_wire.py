@@ -1,0 +1,115 @@
+import contextlib
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from olmwatch.engines import olmocr
+from olmwatch.lanes import wire
+from olmwatch.lanes.client import Model, proxy_for
+from olmwatch.lanes.server_lane import choose_model
+from olmwatch.lanes.throttle import Load
+
+KEYS = st.sampled_from(
+    ["choices", "delta", "message", "content", "finish_reason", "usage", "completion_tokens", "error"]
+)
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=3),
+)
+
+
+def stream(pieces, finish="stop"):
+    chunks = [{"choices": [{"delta": {"content": piece}}]} for piece in pieces]
+    chunks += [
+        {"choices": [{"delta": {}, "finish_reason": finish}]},
+        {"choices": [], "usage": {"completion_tokens": 7}},
+    ]
+    events = [json.dumps(chunk, ensure_ascii=False) for chunk in chunks] + ["[DONE]"]
+    return b": keep-alive\r\n\r\n" + "".join(f"data: {event}\r\n\r\n" for event in events).encode()
+
+
+def read(*parts):
+    reader = wire.ReplyReader("m", patient=False)
+    for part in parts:
+        reader.feed(part)
+    return reader.reply()
+
+
+@given(st.lists(st.text(max_size=8), max_size=10), st.integers(1, 50))
+def test_a_reply_is_the_same_however_the_network_cuts_it(pieces, size):
+    data = stream(pieces)
+    reply = read(*(data[at : at + size] for at in range(0, len(data), size)))
+    assert (reply.text, reply.finish, reply.output_tokens) == ("".join(pieces), "stop", 7)
+
+
+@given(st.lists(JSON.map(json.dumps).map(str.encode) | st.binary(max_size=20), max_size=4))
+def test_whatever_a_server_sends_is_a_reply_or_garbled(events):
+    with contextlib.suppress(wire.Garbled):
+        assert read(*(b"data: %s\n" % event for event in events), stream([])).text.encode() is not None
+
+
+def test_a_stream_that_ends_early_is_never_a_whole_reply():
+    data = stream(["The", " end"])
+    with pytest.raises(wire.Garbled):
+        read(data[: data.index(b"finish_reason")])
+
+
+def test_half_a_character_does_not_reach_the_results():
+    assert read(b'data: {"choices": [{"delta": {"content": "a\\ud83d"}, "finish_reason": "stop"}]}\n').text == "a?"
+
+
+FIELDS = ["primary_language", "is_rotation_valid", "rotation_correction", "is_table", "is_diagram"]
+VALUES = st.sampled_from(["en", "true", "0", "90", "null", "[", "*a", "!!binary x", "2020-13-45", "{a: 1}", "1e999"])
+
+
+@given(st.lists(VALUES | st.text(max_size=5), min_size=4, max_size=5), st.text())
+def test_whatever_olmocr_says_is_a_page_or_nonsense(values, text):
+    front = "".join(f"{field}: {value}\n" for field, value in zip(FIELDS, values, strict=False))
+    response = olmocr.parse(f"---\n{front}---\n{text}")
+    assert response is None or response.rotation_correction in (0, 90, 180, 270)
+
+
+def test_the_load_of_data_parallel_engines_is_added_up():
+    lines = [
+        f'vllm:{name}{{engine="{engine}",model_name="a b"}} {value}'
+        for name, values in [
+            ("num_requests_running", (3, 4)),
+            ("num_requests_waiting", (1, 0)),
+            ("kv_cache_usage_perc", (0.2, 0.5)),
+        ]
+        for engine, value in enumerate(values)
+    ]
+    assert wire.parse_load("\n".join(lines)) == Load(7, 1, 0.5)
+    assert wire.parse_load("<html>Not found</html>") is None
+
+
+@pytest.mark.parametrize(
+    ("header", "seconds"),
+    [("7", 7), ("Thu, 01 Jan 1970 00:01:00 GMT", 50), ("soon", None), ("nan", None), (None, None)],
+)
+def test_retry_after_is_seconds_or_a_date(header, seconds):
+    assert wire.retry_after(header, now=10) == seconds
+
+
+def test_a_proxy_is_used_for_other_hosts_and_never_for_loopback(monkeypatch):
+    monkeypatch.setenv("http_proxy", "http://proxy.invalid:3128")
+    monkeypatch.setenv("no_proxy", "near.invalid")
+    assert proxy_for("http://far.invalid/v1") == "http://proxy.invalid:3128"
+    for host in ("near.invalid", "localhost:1", "127.0.0.2:1", "[::1]:1", "0.0.0.0:1"):
+        assert proxy_for(f"http://{host}/v1") is None
+
+
+@pytest.mark.parametrize(
+    ("listed", "wanted", "chosen"),
+    [
+        (["llama", "olmocr"], None, "olmocr"),
+        (["llama", "allenai/olmOCR-2-7B-1025"], None, "allenai/olmOCR-2-7B-1025"),
+        (["mine"], None, "mine"),
+        (["olmocr", "mine"], "mine", "mine"),
+        (["olmocr"], "unlisted", "unlisted"),
+    ],
+)
+def test_the_model_is_found_among_those_that_a_server_lists(listed, wanted, chosen):
+    assert choose_model([Model(name, name) for name in listed], wanted, olmocr.SERVING).id == chosen

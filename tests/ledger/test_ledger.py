@@ -1,0 +1,78 @@
+import contextlib
+import sqlite3
+import time
+
+import pytest
+
+from olmwatch.doors import State
+from olmwatch.errors import SettingsError
+from olmwatch.ledger import Database, Ledger, Record
+from olmwatch.ledger.database import MIGRATIONS
+from olmwatch.model import Block, Box, Flag, PageResult
+
+RESULT = PageResult(
+    "Grüße", "cpu", "m", (Flag.LOW_CONFIDENCE,), 90, (Block("Grüße", Box(0, 0.1, 0.5, 0.2), "line", 0.5),)
+)
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    with contextlib.closing(Database(tmp_path)) as database:
+        yield Ledger(database)
+
+
+def record(token, **fields):
+    return Record(token, "inbox", "caf\udce9/a.pdf", 1.0, 10, sha256="abc", **fields)
+
+
+def test_records_and_results_come_back_as_they_were_stored(ledger):
+    stored = record("t", stem="a\udcff-2", published=True, state=State.DELIVERING)
+    ledger.documents.save(stored)
+    ledger.pages.put("abc", "recipe", 1, RESULT, "t")
+    assert ledger.documents.unfinished() == [stored]
+    assert ledger.pages.get("abc", "recipe", "another") == {1: RESULT}
+    assert ledger.pages.get("abc", "another recipe", "t") == {}
+
+
+def test_a_fallback_is_resumed_by_its_document_and_reused_by_no_other(ledger):
+    ledger.documents.save(record("t"))
+    fallback = PageResult("layer", "text-layer", flags=(Flag.FALLBACK,))
+    ledger.pages.put("abc", "recipe", 1, fallback, "t")
+    assert ledger.pages.get("abc", "recipe", "twin") == {}
+    ledger.pages.put("abc", "recipe", 1, RESULT, "twin")
+    assert ledger.pages.get("abc", "recipe", "t") == {1: fallback}
+
+
+def test_pruning_spares_the_text_of_unfinished_documents(ledger):
+    ledger.documents.save(record("t"))
+    ledger.pages.put("abc", "recipe", 1, RESULT, "t")
+    assert ledger.pages.prune(time.time() + 1, 10) == 0
+    ledger.documents.save(record("t", state=State.DONE, finished=1.0))
+    assert ledger.pages.prune(time.time() + 1, 10) == 1
+
+
+def test_a_migration_runs_once_and_keeps_what_was_stored(ledger, tmp_path):
+    ledger.documents.save(record("t"))
+    step = tmp_path / "next.sql"
+    step.write_text("CREATE TABLE later AS SELECT token FROM documents;")
+    for _ in range(2):
+        with contextlib.closing(Database(tmp_path, [*MIGRATIONS, step])) as database:
+            assert [tuple(row) for row in database.run("SELECT * FROM later")] == [("t",)]
+    with pytest.raises(SettingsError, match="newer olmwatch"):
+        Database(tmp_path)
+
+
+def test_a_migration_that_fails_changes_nothing(ledger, tmp_path):
+    step = tmp_path / "next.sql"
+    step.write_text("DROP TABLE pages; SELECT nonsense FROM documents;")
+    with pytest.raises(SettingsError):
+        Database(tmp_path, [*MIGRATIONS, step])
+    with contextlib.closing(sqlite3.connect(ledger.database.path)) as connection:
+        assert connection.execute("PRAGMA user_version").fetchone() == (len(MIGRATIONS),)
+        assert connection.execute("SELECT count(*) FROM pages").fetchone() == (0,)
+
+
+def test_a_damaged_ledger_is_refused_with_a_way_out(tmp_path):
+    (tmp_path / "ledger.sqlite3").write_bytes(b"not a database" * 100)
+    with pytest.raises(SettingsError, match=r"ledger\.sqlite3 is damaged.*move it away"):
+        Database(tmp_path)

@@ -1,0 +1,71 @@
+"""SIGKILL, at the worst moments."""
+
+import itertools
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.support.daemon import OLMWATCH, files
+from tests.support.documents import model_text, pdf_bytes
+from tests.support.waiting import until
+
+DIES_AT_STEP = [sys.executable, str(Path(__file__).parents[1] / "support/dies_at_step.py")]
+
+
+def test_three_kills_lose_nothing_and_repeat_only_pages_in_flight(watch, model_server):
+    server = model_server(slots=8, seconds=0.3)
+    daemon = watch("--server", server.url)
+    for number in range(12):
+        daemon.drop(f"{number}.pdf", pdf_bytes(number, 25))
+    for requests in (60, 140, 220):
+        daemon.until(lambda: len(server.requests()) >= requests)  # noqa: B023
+        daemon.kill()
+        daemon.start()
+    daemon.until_drained()
+
+    assert files(daemon.outbox) == sorted(f"{number}.{suffix}" for number in range(12) for suffix in ("json", "md"))
+    assert files(daemon.done) == sorted(f"{number}.pdf" for number in range(12))
+    for number in range(12):
+        whole = "\n".join(model_text(number, page) for page in range(1, 26))
+        assert daemon.text(number) == daemon.dolma(number)["text"] == whole
+    readings = Counter((request.document, request.page) for request in server.requests() if request.started)
+    assert len(readings) == 300
+    assert readings.total() - 300 <= 24
+
+
+@pytest.mark.parametrize(
+    ("content", "results"),
+    [
+        (pdf_bytes(1), ["done/a.pdf", "outbox/a.json", "outbox/a.md"]),
+        (b"This is no document.\n", ["failed/a.pdf", "failed/a.pdf.error.txt"]),
+    ],
+    ids=["delivered", "failed"],
+)
+def test_a_crash_at_each_step_of_delivery_heals(watch, server, tmp_path, content, results):
+    def on_disk(daemon):
+        return [name for name in files(daemon.root) if not name.startswith("state/")]
+
+    states = set()
+    for step in itertools.count(1):
+        daemon = watch(
+            "--server", server.url, root=tmp_path / str(step), launcher=[*DIES_AT_STEP, str(step)], started=False
+        )
+        daemon.drop("a.pdf", content)
+        daemon.launch()
+        until(lambda: daemon.process.poll() is not None or "Done: " in daemon.log or "Failed: " in daemon.log)  # noqa: B023
+        if daemon.process.poll() is None:
+            break
+        left = on_disk(daemon)
+        states.add(tuple(name.rpartition(".")[2] if ".olmwatch" in name else name for name in left))
+        assert "inbox/a.pdf" in left or set(results) - set(left) <= {"done/a.pdf", "failed/a.pdf"}
+        assert "outbox/a.md" not in left or "outbox/a.json" in left
+
+        daemon.launcher = OLMWATCH
+        daemon.start().until_drained()
+        assert on_disk(daemon) == results, f"after a crash at step {step}"
+        assert next(daemon.root.glob("*/a.pdf")).read_bytes() == content
+        daemon.kill()
+    assert len(states) >= len(results) + 2, "the crashes should have fallen before, between and after the renames"
+    assert len(server.requests()) <= step

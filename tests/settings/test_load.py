@@ -1,0 +1,161 @@
+import os
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from olmwatch.errors import SettingsError
+from olmwatch.settings import secrets
+from olmwatch.settings.load import Sources, keys
+from olmwatch.settings.schema import InboxRules
+
+SAMPLE = Path(__file__).parents[2] / "etc/olmwatch.toml"
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("OLMWATCH_")]:
+        monkeypatch.delenv(name)
+
+    def load(text, flags=None, command="watch", folder=None):
+        (tmp_path / "olmwatch.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return Sources(command, tmp_path / "olmwatch.toml", flags or {}, folder).load()
+
+    return load
+
+
+def mistakes(load, *args):
+    with pytest.raises(SettingsError) as refusal:
+        load(*args)
+    return str(refusal.value).splitlines()
+
+
+def test_flags_beat_the_environment_which_beats_the_section_which_beats_the_file(load, monkeypatch):
+    monkeypatch.setenv("OLMWATCH_SERVER__STALL_SECONDS", "3")
+    monkeypatch.setenv("OLMWATCH_SETTLE", "3")
+    text = """
+        settle = 1
+        patience = 1
+        sweep_seconds = 1
+        server = { stall_seconds = 1, max_num_seqs = 1 }
+        [watch]
+        patience = 2
+        server.stall_seconds = 2
+        [serve]
+        sweep_seconds = 9
+    """
+    settings = load(text, {"settle": 4})
+    assert (settings.settle, settings.server.stall_seconds, settings.patience, settings.sweep_seconds) == (4, 3, 2, 1)
+    assert settings.server.max_num_seqs == 1
+
+
+def test_lists_in_the_environment_are_written_plainly_or_as_json(load, monkeypatch):
+    monkeypatch.setenv("OLMWATCH_GPUS", "0, 1")
+    monkeypatch.setenv("OLMWATCH_FORMATS", '["json"]')
+    monkeypatch.setenv("OLMWATCH_SERVER__EXTRA_ARGS", "--name 'a b'")
+    monkeypatch.setenv("OLMWATCH_SERVER__URLS", "http://a:1,https://b/api/v1/")
+    monkeypatch.setenv("OLMWATCH_SERVER__ENV__CUDA_HOME", "/cuda")
+    settings = load("")
+    assert (settings.gpus, settings.formats, settings.server.extra_args) == (("0", "1"), ("json",), ("--name", "a b"))
+    assert settings.server.urls == ("http://a:1/v1", "https://b/api/v1")
+    assert settings.server.env == {"CUDA_HOME": "/cuda"}
+
+
+def test_the_childs_environment_can_be_one_json_variable(load, monkeypatch):
+    monkeypatch.setenv("OLMWATCH_SERVER__ENV", '{"CC": "gcc-12", "no_proxy": "*"}')
+    assert load("").server.env == {"CC": "gcc-12", "no_proxy": "*"}
+
+
+def test_all_mistakes_are_told_at_once_each_with_its_source_and_key(load, monkeypatch, tmp_path):
+    monkeypatch.setenv("OLMWATCH_SERVER__PORT", "high")
+    text = """
+        setle = 1
+        mode = 664
+        [[inbox]]
+        path = "a/inbox"
+        [[inbox]]
+        originals = "burn"
+        path = "b/inbox"
+        [watch]
+        patience = -1
+        [serve]
+        server.dtyp = "half"
+    """
+    file = tmp_path / "olmwatch.toml"
+    found = mistakes(load, text, {"engine": "tesseract"})
+    assert sorted(line.rsplit(": ", 1)[0] for line in found) == [
+        f"{file} [serve]: server.dtyp",
+        f"{file} [watch]: patience",
+        f"{file}: inbox[2].originals",
+        f"{file}: mode",
+        f"{file}: setle",
+        "the command line: engine",
+        "the environment: server.port",
+    ]
+    assert any("Did you mean settle?" in line for line in found)
+
+
+def test_an_inbox_inherits_the_shared_rules_and_has_its_trees_beside_it(load, tmp_path):
+    text = """
+        originals = "keep"
+        [[inbox]]
+        path = "tax/inbox"
+        [[inbox]]
+        path = "/srv/slow scanner"
+        outbox = "/srv/text"
+        settle = 30
+    """
+    tax, slow = load(text, {"settle": 0.5}).inbox
+    assert (tax.name, tax.outbox, tax.settle, tax.originals) == ("tax", tmp_path / "tax/outbox", 0.5, "keep")
+    assert (slow.name, slow.outbox, slow.failed, slow.settle) == (
+        "slow-scanner",
+        Path("/srv/text"),
+        Path("/srv/failed"),
+        30,
+    )
+
+
+def test_a_folder_on_the_command_line_takes_the_place_of_the_listed_inboxes(load, tmp_path):
+    settings = load('[[inbox]]\npath = "/elsewhere/inbox"', folder=tmp_path / "ocr")
+    assert [inbox.path for inbox in settings.inbox] == [tmp_path / "ocr/inbox"]
+    assert settings.state == tmp_path / "ocr/state"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_files_work_as_windows_saves_them(load, tmp_path, encoding):
+    (tmp_path / "passwords.txt").write_bytes("größe\r\n\r\ntwo words \r\n".encode(encoding))
+    settings = load('ignore = ["Entwürfe"]\r\npasswords_file = "passwords.txt"\r\n'.encode(encoding))
+    assert settings.ignore == ("Entwürfe",)
+    assert secrets.passwords(settings) == ("größe", "two words ", "two words")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('\nignore = ["Entwürfe"]'.encode("cp1252"), "line 2 of .* is not UTF-8"),
+        ("engine = \u201ccpu\u201d", "line 1.*curly quotes"),
+        ('state = "C:\\scans"', "backslash"),
+        ("engine = cpu", "Text goes in quotes"),
+    ],
+)
+def test_a_file_that_cannot_be_read_fails_with_the_cause(load, text, cause):
+    [line] = mistakes(load, text)
+    assert re.search(cause, line) and "olmwatch.toml" in line
+
+
+def test_secrets_are_in_no_message_and_no_repr(load):
+    assert "hunter2" not in repr(load('passwords = "hunter2"\nserver.api_key = "hunter2"'))
+    assert "hunter2" not in "".join(
+        mistakes(load, 'passwords = { a = "hunter2" }\nserver.urls = "http://me:hunter2@host"')
+    )
+
+
+def test_the_sample_explains_every_setting_and_works_uncommented(load):
+    uncommented = re.sub(r"(?m)^#(?!#)", "", SAMPLE.read_text()).replace('"users"', str(os.getgid()))
+    load(uncommented)
+    table = tomllib.loads(uncommented)
+    table["inbox"] = table["inbox"][0] | dict.fromkeys(InboxRules.model_fields)
+    sections = {name for name, value in table.items() if isinstance(value, dict)}
+    assert set(keys()) == (table.keys() - sections) | {f"{name}.{key}" for name in sections for key in table[name]}
+    assert load(SAMPLE.read_text()) == load("")

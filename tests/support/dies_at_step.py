@@ -1,0 +1,44 @@
+"""olmwatch, but SIGKILLed just before its Nth change to the trees of an inbox: dies_at_step.py N ARGUMENTS...
+
+The steps are found by watching the system calls, so a new one is tested without being listed.
+"""
+
+import ctypes
+import itertools
+import os
+import signal
+import sys
+
+fatal_step, steps = int(sys.argv.pop(1)), itertools.count(1)
+
+
+def stepping(call, target):
+    def step(*args, **keywords):
+        fd = target(*args, **keywords)
+        name = "" if fd is None else os.path.basename(os.readlink(f"/proc/self/fd/{fd}"))
+        if (name in TREES or name.startswith(".olmwatch")) and next(steps) == fatal_step:
+            os.killpg(0, signal.SIGKILL)
+        return call(*args, **keywords)
+
+    return step
+
+
+def folder_of_existing(name, dir_fd=None):
+    return dir_fd if dir_fd is not None and os.access(name, os.F_OK, dir_fd=dir_fd) else None
+
+
+class Library(ctypes.CDLL):
+    def __getitem__(self, name):
+        function = super().__getitem__(name)
+        return stepping(function, lambda fd, *_: fd) if name == "renameat2" else function
+
+
+TREES = {"inbox", "outbox", "done", "failed"}
+ctypes.CDLL = Library
+os.fsync = stepping(os.fsync, lambda fd: fd)
+os.unlink = stepping(os.unlink, folder_of_existing)
+os.rename = stepping(os.rename, lambda *_, src_dir_fd=None, **__: src_dir_fd)
+
+from olmwatch.cli import main  # noqa: E402
+
+main()
