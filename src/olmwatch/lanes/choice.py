@@ -1,6 +1,5 @@
 """Which engine to use, and where to run it."""
 
-import asyncio
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from urllib.parse import urlsplit
 
 from loguru import logger
 
+from olmwatch.disk.threads import in_thread
 from olmwatch.engines import catalogue
 from olmwatch.engines.protocol import ChatReply, ChatRequest, Engine
 from olmwatch.errors import NoEngine, SettingsError
@@ -73,11 +73,14 @@ class Chooser:
         return self._choice(self._usual, lanes, "a server is configured")
 
     def _shared(self) -> Choice | None:
-        registry = Registry(self._settings.runtime)
-        usable = (e for e in registry.entries() if e.lanes and e.engine in catalogue.MODEL_ENGINES)
+        entries = Registry(self._settings.runtime).entries()
+        usable = (entry for entry in entries if entry.lanes and entry.engine in catalogue.MODEL_ENGINES)
         entry = next((entry for entry in usable if self._asked in (None, entry.engine)), None)
-        if entry is None:
-            return None
+        return entry and self.lanes_of(entry)
+
+    def lanes_of(self, entry: Entry) -> Choice:
+        """The lanes that another olmwatch is running."""
+        registry = Registry(self._settings.runtime)
         lanes = [self._remote(entry.engine, name, _following(registry, entry, name), None) for name in entry.lanes]
         return self._choice(entry.engine, lanes, f"olmwatch {entry.command} (process {entry.pid}) is running them")
 
@@ -99,7 +102,7 @@ class Chooser:
     async def local(self) -> Choice:
         """Lanes on this machine's GPUs, or the embedded engine if there are none and nothing else was asked for."""
         wanted, serving = self._settings.gpus or None, catalogue.MODEL_ENGINES[self._usual].serving
-        found = await asyncio.to_thread(find_gpus)
+        found = await in_thread(find_gpus)
         plan, command = plan_gpus(found, wanted, os.environ, self._server, serving), find_vllm(self._server)
         insists = bool(self._asked or wanted)
         if command is None:

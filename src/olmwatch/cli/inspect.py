@@ -1,0 +1,138 @@
+"""The commands that show what `watch` would make of this machine and these settings."""
+
+import json
+import shlex
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from olmwatch import names
+from olmwatch.cli import options
+from olmwatch.wording import count
+
+if TYPE_CHECKING:
+    from olmwatch.doctor.effective import Effective
+    from olmwatch.doctor.findings import Finding
+
+Folder = Annotated[Path | None, typer.Argument(metavar="[DIR]", help="As given to watch. Not needed with a config.")]
+Listen = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="As given to watch.")]
+Settle = Annotated[float | None, typer.Option(metavar="SECONDS", help="As given to watch.")]
+
+COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+
+def doctor(
+    folder: Folder = None,
+    config: options.Config = None,
+    engine: options.Engine = None,
+    server: options.Servers = None,
+    api_key: options.ApiKey = None,
+    gpus: options.Gpus = None,
+    model: options.Model = None,
+    listen: Listen = None,
+    state: options.State = None,
+    debug_log: options.DebugLog = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check the settings, the folders and the machine, and read a test page.
+
+    Exit status: 0 all is well, 2 wrong settings, 3 no engine, 1 any other failure.
+
+    Example: olmwatch doctor ~/ocr
+    """
+    import asyncio
+
+    from olmwatch.doctor.examination import Report, examine
+    from olmwatch.doctor.findings import Verdict, exit_status
+    from olmwatch.service import logs
+    from olmwatch.settings import LogSettings
+
+    flags = _engine_flags(engine, server, api_key, gpus, model) | {"listen": listen, "state": state}
+    sources = options.sources("watch", config, flags, folder and folder.expanduser().absolute())
+    logs.set_up(LogSettings(level="error", debug_file=debug_log))  # Never the service's own debug log.
+    report = Report((lambda _: None) if as_json else _show_finding, lambda words: print(words, file=sys.stderr))
+    asyncio.run(examine(sources, report))
+
+    status = exit_status(report.findings)
+    if as_json:
+        checks = [{key: value for key, value in asdict(f).items() if key != "exit"} for f in report.findings]
+        print(json.dumps({"ok": not status, "exit_status": status, "checks": checks}, indent=2))
+    else:
+        verdicts = [finding.verdict for finding in report.findings]
+        warnings = f", with {count(verdicts.count(Verdict.WARNING), 'warning')}" if Verdict.WARNING in verdicts else ""
+        print(f"\n{count(verdicts.count(Verdict.FAILED), 'check') if status else 'No check'} failed{warnings}.")
+    raise typer.Exit(status)
+
+
+def show_env(
+    folder: Folder = None,
+    config: options.Config = None,
+    engine: options.Engine = None,
+    server: options.Servers = None,
+    api_key: options.ApiKey = None,
+    gpus: options.Gpus = None,
+    model: options.Model = None,
+    formats: options.Formats = None,
+    settle: Settle = None,
+    listen: Listen = None,
+    state: options.State = None,
+    as_json: options.Json = False,
+) -> None:
+    """Print each setting with its source, and vLLM's command and environment. Secrets are masked.
+
+    Example: olmwatch show-env --gpus 0
+    """
+    from olmwatch.doctor.effective import effective
+    from olmwatch.lanes.gpus import find_gpus
+    from olmwatch.service import logs
+    from olmwatch.settings import LogSettings
+
+    flags = _engine_flags(engine, server, api_key, gpus, model)
+    flags |= {"formats": formats, "settle": settle, "listen": listen, "state": state}
+    sources = options.sources("watch", config, flags, folder and folder.expanduser().absolute())
+    logs.set_up(LogSettings(level="warning"))
+    shown = effective(sources, sources.load(), find_gpus())
+    if as_json:
+        print(json.dumps(asdict(shown), indent=2))
+    else:
+        _show_effective(shown)
+
+
+def _engine_flags(
+    engine: str | None, server: list[str] | None, api_key: str | None, gpus: str | None, model: str | None
+) -> dict[str, object]:
+    return {"engine": engine, "server.urls": server, "server.api_key": api_key, "gpus": gpus, "server.model": model}
+
+
+def _show_finding(finding: "Finding") -> None:
+    verdict = typer.style(f"{finding.verdict:8}", fg=COLOURS.get(finding.verdict))
+    typer.echo(f"{verdict} {finding.check:11}{names.one_line(finding.detail)}")
+    if finding.remedy:
+        typer.echo(f"{'':20}-> {names.one_line(finding.remedy)}")
+
+
+def _show_effective(shown: "Effective") -> None:
+    for key, setting in shown.settings.items():
+        value = "(not set)" if setting.value is None else json.dumps(setting.value, ensure_ascii=False)
+        print(names.one_line(f"{f'{key} = {value}':63} # {setting.source}"))
+    common = {
+        name: value
+        for first in shown.vllm[:1]
+        for name, value in first.environment.items()
+        if all(vllm.environment.get(name) == value for vllm in shown.vllm)
+    }
+    if common:
+        print("\n# vLLM's environment")
+        print(*_assignments(common), sep="\n")
+    for vllm in shown.vllm:
+        own = {name: value for name, value in vllm.environment.items() if name not in common}
+        print(f"\n# vLLM's command for lane {vllm.lane}")
+        print(*_assignments(own), names.one_line(shlex.join(vllm.command)))
+    print("", *(f"# {names.one_line(note)}" for note in shown.notes), sep="\n")
+
+
+def _assignments(variables: dict[str, str]) -> list[str]:
+    return [names.one_line(f"{name}={shlex.quote(value)}") for name, value in variables.items()]

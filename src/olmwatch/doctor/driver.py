@@ -1,0 +1,82 @@
+"""The NVIDIA driver and its GPUs."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import pynvml
+
+from olmwatch.doctor.findings import Finding, failed, gib, ok, skipped, warning
+from olmwatch.engines.protocol import Serving
+from olmwatch.errors import SettingsError
+from olmwatch.lanes.gpus import Gpu, find_gpus, plan_gpus
+from olmwatch.settings import Settings
+
+REMEDY = "See what nvidia-smi says; after an update of the driver, reboot"
+
+
+@dataclass(frozen=True, slots=True)
+class Driver:
+    version: str | None = None
+    cuda: tuple[int, int] | None = None  # The newest that it runs.
+    gpus: tuple[Gpu, ...] = ()
+    lost: int = 0  # GPUs that are counted, but do not answer.
+    problem: str | None = None
+
+
+def find_driver() -> Driver:
+    """Blocks."""
+    try:
+        pynvml.nvmlInit()
+        try:
+            version, cuda = pynvml.nvmlSystemGetDriverVersion(), pynvml.nvmlSystemGetCudaDriverVersion()
+            counted = pynvml.nvmlDeviceGetCount()
+        finally:
+            pynvml.nvmlShutdown()
+    except pynvml.NVMLError_LibraryNotFound:
+        return Driver()
+    except pynvml.NVMLError as error:
+        return Driver(problem=f"the NVIDIA driver is installed but does not work ({error})")
+    gpus = tuple(find_gpus() or ())
+    return Driver(version, (cuda // 1000, cuda % 1000 // 10), gpus, counted - len(gpus))
+
+
+def check_driver(driver: Driver, needed: bool) -> Iterator[Finding]:
+    if driver.problem:
+        yield (failed if needed else warning)("driver", driver.problem, REMEDY)
+    elif driver.cuda is None:
+        # vLLM may yet find something to run on, and starting it is the test of that.
+        absence = "no NVIDIA driver is installed"
+        yield warning("driver", absence, "Install one, or use --server") if needed else skipped("driver", absence)
+    else:
+        yield ok("driver", f"NVIDIA {driver.version}, for CUDA up to {driver.cuda[0]}.{driver.cuda[1]}")
+    if driver.lost:
+        detail = f"{driver.lost} of {driver.lost + len(driver.gpus)} GPUs cannot be reached"
+        yield (failed if needed else warning)("gpu", detail, "See what nvidia-smi and journalctl -k say")
+
+
+def list_gpus(driver: Driver) -> Iterator[Finding]:
+    return (ok("gpu", _described(gpu)) for gpu in driver.gpus)
+
+
+def check_gpus(driver: Driver, settings: Settings, serving: Serving, environ: Mapping[str, str]) -> Iterator[Finding]:
+    """For when vLLM is yet to be started on them. Whether enough are left is the engine's check."""
+    if not driver.gpus:
+        return
+    try:
+        notes = plan_gpus(driver.gpus, settings.gpus or None, environ, settings.server, serving).notes
+    except SettingsError:
+        notes = []
+    yield from (ok("gpu", _described(gpu)) for gpu in driver.gpus if not any(str(gpu) in note for note in notes))
+    for note in notes:
+        detail, _, remedy = note.rstrip(".").partition(". ")
+        yield warning("gpu", detail, remedy or "If that is not meant, free the GPU or choose others with --gpus")
+
+
+def as_if_idle(gpu: Gpu) -> Gpu:
+    return replace(gpu, free_memory=gpu.total_memory)
+
+
+def _described(gpu: Gpu) -> str:
+    if gpu.total_memory is None or gpu.free_memory is None:
+        return f"{gpu} shares the machine's memory"
+    return f"{gpu} has {gib(gpu.free_memory)} of {gib(gpu.total_memory)} free"

@@ -1,0 +1,129 @@
+"""`olmwatch show-env`: each setting with its source, and how vLLM would be started. No secret is in either."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from olmwatch.doctor import launches
+from olmwatch.doctor.driver import as_if_idle
+from olmwatch.doctor.masking import MASK, Masker
+from olmwatch.lanes.choice import NO_VLLM
+from olmwatch.lanes.gpus import Gpu, GpuGroup, plan_gpus
+from olmwatch.lanes.vllm import find_vllm
+from olmwatch.settings import Settings
+from olmwatch.settings.load import Key, Layer, Sources, state_folder
+from olmwatch.settings.schema import InboxRules
+
+DEFAULT = "default"
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    value: Any
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
+class Vllm:
+    lane: str
+    command: list[str]
+    environment: dict[str, str]
+
+
+@dataclass(slots=True)
+class Effective:
+    settings: dict[str, Setting]
+    vllm: list[Vllm] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def effective(sources: Sources, settings: Settings, gpus: Sequence[Gpu] | None) -> Effective:
+    masker = Masker(settings, os.environ)
+    shown = Effective(dict(_settings(sources, settings, masker)))
+    if not launches.may_start_vllm(settings):
+        shown.notes.append("These settings start no vLLM.")
+        return shown
+    if not settings.server.urls:
+        shown.notes.append("No vLLM is started if another olmwatch has one, or a server is at server.discover.")
+    if (command := find_vllm(settings.server)) is None:
+        shown.notes.append(f"{NO_VLLM}.")
+    groups = _groups(settings, gpus, shown.notes)
+    for index, group in enumerate(groups):
+        launch = launches.launch_for(settings, command or ["vllm"], group, index)
+        environment = masker.variables(dict(sorted(launch.env.items())))
+        shown.vllm.append(Vllm(f"gpu{'+'.join(group.ids)}", masker.words(launch.argv), environment))
+    if launch.ignored:
+        shown.notes.append(f"Left out of server.extra_args: {' '.join(masker.words(launch.ignored))}.")
+    if settings.server.port is None:
+        shown.notes.append(f"{launches.ANY_PORT} is a free port, picked at each start. server.port fixes it.")
+    return shown
+
+
+def _groups(settings: Settings, gpus: Sequence[Gpu] | None, notes: list[str]) -> list[GpuGroup]:
+    rest = settings.gpus or None, os.environ, settings.server, launches.serving_for(settings)
+    plan = plan_gpus(gpus, *rest)
+    if plan.busy:
+        notes.append(
+            "Every GPU is busy, perhaps with the service's own vLLM. This is how it starts when they are idle."
+        )
+        plan = plan_gpus([as_if_idle(gpu) for gpu in gpus or ()], *rest)
+    notes += plan.notes
+    if not plan.groups:
+        notes.append("No GPU was found for it. This is how it would be started without one being named.")
+    return plan.groups or [GpuGroup()]
+
+
+def _settings(sources: Sources, settings: Settings, masker: Masker) -> Iterator[tuple[str, Setting]]:
+    layers, values = sources.layers(), settings.model_dump(mode="json")
+    values["state"] = str(state_folder(settings))
+    server = settings.server
+    values["server"] |= {
+        "command": masker.words(server.command),
+        "extra_args": masker.words(server.extra_args),
+        "env": masker.variables(server.env),
+    }
+    inboxes = values.pop("inbox")
+    for key, value in _leaves(values):
+        by_folder = key == ("state",) and sources.folder is not None
+        source = _source(layers, key) or ("DIR" if by_folder else DEFAULT)
+        yield ".".join(map(str, key)), Setting(_masked(key, value, masker), source)
+    for index, inbox in enumerate(inboxes):
+        for name in sorted(inbox, key=lambda name: name in InboxRules.model_fields):
+            source = _inbox_source(sources, layers, index, name)
+            yield f"inbox[{index + 1}].{name}", Setting(_masked((name,), inbox[name], masker), source)
+
+
+def _leaves(table: dict[str, Any], above: Key = ()) -> Iterator[tuple[Key, Any]]:
+    for name, value in table.items():
+        if isinstance(value, dict) and value:
+            yield from _leaves(value, (*above, name))
+        else:
+            yield (*above, name), value
+
+
+def _masked(key: Key, value: Any, masker: Masker) -> Any:
+    if isinstance(value, list):
+        return [_masked(key, item, masker) for item in value]
+    if not isinstance(value, str):
+        return value
+    return MASK if key[-1] in ("api_key", "passwords") else masker.text(value)
+
+
+def _source(layers: Sequence[Layer], key: Key) -> str | None:
+    return next((layer.source for layer in layers if layer.sets(key)), None)
+
+
+def _inbox_source(sources: Sources, layers: Sequence[Layer], index: int, name: str) -> str:
+    """An inbox's own table wins over what any layer sets for all inboxes."""
+    for layer in layers:
+        if layer.sets(("inbox",)):
+            given = layer.values["inbox"]
+            tables = [given] if isinstance(given, dict) else given
+            own = next((table for table in tables if "path" not in table), {}) if sources.folder else tables[index]
+            if name in own:
+                return layer.source
+            break
+    if name in InboxRules.model_fields:
+        return _source(layers, (name,)) or DEFAULT
+    return "DIR" if sources.folder and name in ("path", "outbox", "done", "failed") else DEFAULT

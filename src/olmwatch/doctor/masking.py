@@ -1,0 +1,87 @@
+"""Keeping secrets out of what people paste into a bug report. Where in doubt, it masks."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from olmwatch.settings import Settings
+
+MASK = "********"
+SHORTEST_HUNTED = 6  # A shorter secret is masked where it is set, but would match all kinds of other text.
+
+_SECRET = r"key|token|secret|pass|passw(?:or)?d|passphrase|credential|auth|authorization|cookie|signature|[_-]pwd"
+_VARIABLE = re.compile(
+    rf"(?:{_SECRET}|(?<![a-z])(?:pat|pw|dsn|jwt|webhook|headers))s?(?![a-z])|secret|passw", re.IGNORECASE
+)
+_FLAG = re.compile(rf"--[\w.-]*(?:{_SECRET})", re.IGNORECASE)
+_VLLM_FLAGS = ("--api-key", "--hf-token")
+_WITHIN_TEXT = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"://[^\s:/@]*:(?P<secret>\S+)@",  # To the last @, as a password may hold one.
+        r"://(?P<secret>[^\s:/@]+)@",
+        r"^[^\s:/@]+:(?!//)(?P<secret>\S+)@(?!sha256:)",  # A proxy may be given without its scheme.
+        r"\bBearer (?P<secret>[^\s\"']+)",
+        rf"(?:{_SECRET})s?[\"']\s*:\s*[\"'](?P<secret>[^\"']+)",
+        rf"(?:{_SECRET})=(?P<secret>\"[^\"]*\"|'[^']*'|[^\s&]+)",
+        rf"--[\w.-]*(?:{_SECRET}) +(?P<secret>[^\s-]\S*)",
+        r"\b(?P<secret>(?-i:hf_|sk-|gh[pos]_)[\w-]{20,})",
+    )
+]
+
+
+class Masker:
+    """Knows a secret by its name or its place, and from then on by its value, wherever else that turns up."""
+
+    def __init__(self, settings: Settings, environ: Mapping[str, str]) -> None:
+        hunted = {secret for secret in _secrets(settings, environ) if len(secret) >= SHORTEST_HUNTED}
+        self._known = sorted(hunted, key=len, reverse=True)
+
+    def text(self, text: str) -> str:
+        for secret in self._known:
+            text = text.replace(secret, MASK)
+        for pattern in _WITHIN_TEXT:
+            text = pattern.sub(_without_secret, text)
+        return text
+
+    def words(self, words: Sequence[str]) -> list[str]:
+        return [kept + MASK if secret else self.text(kept) for kept, secret in _parted(words)]
+
+    def variables(self, variables: Mapping[str, str]) -> dict[str, str]:
+        return {
+            name: MASK if value and _VARIABLE.search(name) else self.text(value) for name, value in variables.items()
+        }
+
+
+def _without_secret(found: re.Match[str]) -> str:
+    return found.string[found.start() : found.start("secret")] + MASK + found.string[found.end("secret") : found.end()]
+
+
+def _secrets(settings: Settings, environ: Mapping[str, str]) -> Iterable[str]:
+    server = settings.server
+    typed = [server.api_key, *(password for rules in (settings, *settings.inbox) for password in rules.passwords)]
+    yield from (secret.get_secret_value() for secret in typed if secret)
+    yield from (secret for words in (server.command, server.extra_args) for _, secret in _parted(words))
+    for name, value in (*environ.items(), *server.env.items()):
+        if _VARIABLE.search(name) and not value.startswith("/"):  # The path of a key file may be any folder's too.
+            yield value
+
+
+def _parted(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each word of a command as what may be shown and the secret that follows it."""
+    hiding = False  # Up to the next flag, since vLLM takes several keys.
+    previous = ""
+    for word in words:
+        name, equals, value = word.partition("=")
+        if hiding and not (word.startswith("--") or (word.startswith("-") and not _is_secret_flag(previous))):
+            yield "", word
+        else:
+            hiding = _is_secret_flag(word)
+            is_secret = _is_secret_flag(name) or (name.isidentifier() and _VARIABLE.search(name))
+            yield (name + equals, value) if is_secret else (word, "")
+        previous = word
+
+
+def _is_secret_flag(word: str) -> bool:
+    # argparse takes any unambiguous beginning of a flag, and vLLM takes _ for -.
+    shortened = len(word) > 5 and any(flag.startswith(word.replace("_", "-")) for flag in _VLLM_FLAGS)
+    return shortened or bool(_FLAG.fullmatch(word))
