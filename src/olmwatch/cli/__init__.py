@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from olmwatch import __version__, names
-from olmwatch.cli import inspect, manage, services
+from olmwatch.cli import inspect, install, manage, services
 from olmwatch.errors import NoEngine, OlmwatchError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -19,6 +19,7 @@ app.command()(manage.reload)
 app.command()(manage.accept)
 app.command()(inspect.doctor)
 app.command()(inspect.show_env)
+app.command()(install.install)
 
 
 def _show_version(wanted: bool) -> None:

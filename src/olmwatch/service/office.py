@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import fnmatch
 import os
-from collections.abc import Callable, Sequence
+import pwd
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, Self, TypeVar
@@ -25,10 +26,11 @@ from olmwatch.ledger.database import FILE_NAME
 from olmwatch.service import control
 from olmwatch.service.status import Status
 from olmwatch.settings import Limits
-from olmwatch.settings.load import Sources, state_folder
+from olmwatch.settings.load import SYSTEM_CONFIG, Sources, state_folder
 
 T = TypeVar("T")
 
+SYSTEM_STATE = Path("/var/lib/olmwatch")  # The unit's StateDirectory.
 SHARE_PATIENCE = 5.0
 MOST_FLAGGED = 10
 
@@ -61,7 +63,7 @@ class Retried:
 
 
 def find_state(sources: Sources, folder: Path | None) -> Path:
-    """As the settings have it; failing that, the running service's."""
+    """As the settings have it; failing that, the running service's; failing that, a stopped one's."""
     settings = sources.load()
     configured = state_folder(settings)
     if os.path.exists(configured / FILE_NAME):
@@ -75,7 +77,29 @@ def find_state(sources: Sources, folder: Path | None) -> Path:
         )
     if running:
         return running[0]
-    return Path.cwd() / "state" if folder is None and os.path.exists(Path("state", FILE_NAME)) else configured
+    if folder is None and os.path.exists(Path("state", FILE_NAME)):
+        return Path.cwd() / "state"
+    return SYSTEM_STATE if settings.state is None and sources.file() == SYSTEM_CONFIG else configured
+
+
+@contextlib.contextmanager
+def acting_as_owner(state: Path) -> Iterator[None]:
+    """Root acts as the service's user: so the service can use what it makes, and NFS does not take it for nobody."""
+    owner = state.stat()
+    if os.geteuid() != 0 or owner.st_uid == 0:
+        yield
+        return
+    with contextlib.ExitStack() as undo:
+        undo.callback(os.setgroups, os.getgroups())
+        undo.callback(os.setegid, os.getegid())
+        undo.callback(os.seteuid, 0)
+        try:
+            os.initgroups(pwd.getpwuid(owner.st_uid).pw_name, owner.st_gid)
+        except KeyError:  # As in a container.
+            os.setgroups([])
+        os.setegid(owner.st_gid)
+        os.seteuid(owner.st_uid)
+        yield
 
 
 def _watches(state: Path, inbox: Path) -> bool:
@@ -93,14 +117,17 @@ class Office:
         except OSError:
             raise SettingsError(f"no service has run with {state}. Name the DIR, --config or --state of one") from None
         self._state = state
-        self._ledger = Ledger(Database(state))
-        self.inboxes = self._ledger.inboxes.all()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(acting_as_owner(state))
+            self._ledger = Ledger(stack.enter_context(contextlib.closing(Database(state))))
+            self.inboxes = self._ledger.inboxes.all()
+            self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._ledger.database.close()
+        self._stack.close()
 
     def overview(self) -> Overview:
         answer = control.ask(self._state, "status")

@@ -1,0 +1,91 @@
+"""The command that sets up the systemd service."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from olmwatch import names
+from olmwatch.cli import options
+from olmwatch.errors import SettingsError
+
+if TYPE_CHECKING:
+    from olmwatch.install.plan import Plan
+
+
+def install(
+    folder: Annotated[
+        Path | None,
+        typer.Argument(metavar="[DIR]", help="To hold inbox/, outbox/, done/ and failed/: /srv/olmwatch, or ~/ocr."),
+    ] = None,
+    engine: options.Engine = None,
+    server: options.Servers = None,
+    gpus: options.Gpus = None,
+    model: options.Model = None,
+    listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="For health and metrics.")] = None,
+    user: Annotated[bool, typer.Option("--user", help="As a service of your own, without root.")] = False,
+    smoke_test: Annotated[bool, typer.Option("--smoke-test", help="Then wait until it has read a test page.")] = False,
+    uninstall: Annotated[bool, typer.Option("--uninstall", help="Remove it. Documents and settings stay.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be done.")] = False,
+    root: Annotated[Path | None, typer.Option(metavar="DIR", help="Only write the files, under this folder.")] = None,
+) -> None:
+    """Set up the systemd service, and start it.
+
+    DIR, --engine, --server, --gpus, --model and --listen go into the config file if there is none yet. One that
+    exists is never changed. Run this again after you have changed its inboxes.
+
+    Example: sudo olmwatch install /srv/scans
+    """
+    from olmwatch.install import smoke
+    from olmwatch.install.places import Places
+    from olmwatch.install.plan import check_machine, plan_install, plan_uninstall
+    from olmwatch.service import logs
+    from olmwatch.settings import LogSettings
+
+    logs.set_up(LogSettings())  # For why a GPU was passed over.
+    if smoke_test and (root or uninstall):
+        raise SettingsError("--smoke-test needs a running service, so it cannot go with --root or --uninstall")
+    places = (Places.of_user if user else Places.of_system)(root and root.absolute())
+    if not (dry_run or root):
+        check_machine(places)
+    if uninstall:
+        _carry_out(plan_uninstall(places), dry_run)
+        return
+
+    if model and os.path.isdir(model):
+        model = os.path.abspath(model)  # The service has another working directory.
+    flags = {"engine": engine, "server.urls": server, "gpus": gpus, "server.model": model, "listen": listen}
+    given = options.sources("watch", None, flags).flags
+    plan, settings = plan_install(places, Path(sys.executable), folder and folder.expanduser().absolute(), given)
+    _carry_out(plan, dry_run)
+    if dry_run or root:
+        return
+    if smoke_test:
+        _say("Reading a test page. A model may have to download first; Ctrl-C ends this wait, but not the service.")
+        smoke.read_a_page(settings.state or places.state, settings.inbox[0], _say)
+        _say("The test page was read.")
+    for inbox in settings.inbox:
+        _say(f"Drop files into {inbox.path}; their text appears in {inbox.outbox}.")
+    if user:
+        _say("To keep it running while you are logged out: loginctl enable-linger")
+    else:
+        _say("To let somebody use the folders that were made: usermod -aG olmwatch NAME")
+
+
+def _carry_out(plan: "Plan", dry_run: bool) -> None:
+    from olmwatch.install.steps import foretell
+
+    for step in plan.steps:
+        if dry_run:
+            print(foretell(step))
+        else:
+            _say(f"+ {step}")
+            step.do()
+    for note in plan.notes or ([] if plan.steps else ["Everything is in place."]):
+        _say(note)
+
+
+def _say(line: str) -> None:
+    print(names.one_line(line), flush=True)

@@ -1,0 +1,74 @@
+"""The service's config file: writing the first one, and reading one as the service will."""
+
+import asyncio
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from olmwatch.engines import catalogue
+from olmwatch.install import quoting
+from olmwatch.lanes.choice import Chooser
+from olmwatch.meters import Meters
+from olmwatch.settings import Settings
+from olmwatch.settings.load import Layer, Sources, Table
+
+
+class _WithoutEnvironment(Sources):
+    """The service will not have the variables of the shell that installs it."""
+
+    def layers(self) -> list[Layer]:
+        return [layer for layer in super().layers() if layer.source != "the environment"]
+
+
+@dataclass(frozen=True, slots=True)
+class FirstConfig:
+    settings: Settings
+    text: str
+    choice: str  # Which engine, and why.
+
+
+def read_config(file: Path) -> Settings:
+    return _WithoutEnvironment("watch", file, {}).load()
+
+
+def first_config(folder: Path, flags: Table) -> FirstConfig:
+    """One inbox in `folder`, the flags that were given, and an engine by name."""
+    quoting.literal(folder)
+    settings = _WithoutEnvironment("watch", Path(os.devnull), flags | {"inbox": [{"path": folder / "inbox"}]}).load()
+    engine, why = _engine(settings)
+    server = settings.server
+    lines = [
+        "# This file is yours: olmwatch never changes it. olmwatch.sample.toml, beside it, explains every setting.",
+        '# After a change to an inbox, run "olmwatch install" again. After any other, restart the service.',
+        "",
+        '# By name, since "auto" would go on with the CPU if the GPU\'s driver broke.',
+        f"engine = {_toml(engine)}",
+        *([f"gpus = {_toml(settings.gpus)}"] if settings.gpus else []),
+        f"listen = {_toml(str(settings.listen))}",
+        "",
+        "# outbox/, done/ and failed/ are beside it.",
+        "[[inbox]]",
+        f"path = {_toml(str(settings.inbox[0].path))}",
+        "",
+        "[server]",
+        *([f"urls = {_toml(server.urls)}"] if server.urls else []),
+        *([f"model = {_toml(server.model)}"] if server.model else []),
+        "# Documents are not to go to whatever happens to listen on the usual port.",
+        'discover = ""',
+    ]
+    return FirstConfig(settings, "\n".join([*lines, ""]), f"Engine: {engine}, because {why}.")
+
+
+def _engine(settings: Settings) -> tuple[str, str]:
+    """As `auto` chooses, but passing over servers that merely happen to be running now."""
+    if settings.engine != "auto":
+        return settings.engine, "it was asked for"
+    if settings.server.urls:
+        return catalogue.engine_for([settings.server.model or ""]), "a server is configured"
+    choice = asyncio.run(Chooser(settings, Meters()).local())
+    return choice.name, choice.why
+
+
+def _toml(value: str | tuple[str, ...]) -> str:
+    return json.dumps(value, ensure_ascii=False)  # JSON's strings and arrays are TOML's too.
