@@ -8,7 +8,7 @@ import itertools
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import PurePosixPath
@@ -29,10 +29,11 @@ class Access:
 
     mode: int | None = None
     group: int | None = None
+    owner: int = -1
 
     def grant(self, fd: int, *, folder: bool = False) -> None:
         if self.group is not None:
-            os.fchown(fd, -1, self.group)
+            os.fchown(fd, self.owner, self.group)
         if self.mode is not None and not folder:
             os.fchmod(fd, self.mode)
         elif self.mode is not None:
@@ -45,30 +46,35 @@ class Folder:
     fd: int
     access: Access = Access()
 
-    @contextlib.contextmanager
-    def enter(self, path: PurePosixPath) -> Iterator["Folder"]:
+    def enter(self, path: PurePosixPath) -> contextlib.AbstractContextManager["Folder"]:
         """A folder below this one. A symlink on the way counts as a missing folder."""
-        with contextlib.ExitStack() as stack:
-            folder = self
-            for part in path.parts:
-                try:
-                    folder = folder._child(part)
-                except OSError as error:
-                    if error.errno in _NOT_A_FOLDER:
-                        raise FileNotFoundError(errno.ENOENT, "no such folder") from error
-                    raise
-                stack.callback(os.close, folder.fd)
-            yield folder
+        return self._descend(path, Folder._existing_child)
+
+    def mirror(self, path: PurePosixPath) -> contextlib.AbstractContextManager["Folder"]:
+        """A folder below this one, made if need be. Where a file or a symlink is in the way, it is name-2."""
+        return self._descend(path, Folder._made_child)
 
     @contextlib.contextmanager
-    def mirror(self, path: PurePosixPath) -> Iterator["Folder"]:
-        """A folder below this one, made if need be. Where a file or a symlink is in the way, it is name-2."""
-        with contextlib.ExitStack() as stack:
-            folder = self
+    def _descend(self, path: PurePosixPath, step: Callable[["Folder", str], "Folder"]) -> Iterator["Folder"]:
+        """Holds one descriptor, however deep it goes."""
+        folder = self
+        try:
             for part in path.parts:
-                folder = folder._made_child(part)
-                stack.callback(os.close, folder.fd)
+                above, folder = folder, step(folder, part)
+                if above is not self:
+                    os.close(above.fd)
             yield folder
+        finally:
+            if folder is not self:
+                os.close(folder.fd)
+
+    def _existing_child(self, name: str) -> "Folder":
+        try:
+            return self._child(name)
+        except OSError as error:
+            if error.errno in _NOT_A_FOLDER:
+                raise FileNotFoundError(errno.ENOENT, "no such folder") from error
+            raise
 
     def _child(self, name: str) -> "Folder":
         return Folder(os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=self.fd), self.access)
@@ -122,7 +128,9 @@ class Folder:
         except (FileNotFoundError, PermissionError):
             return None
 
-    def write(self, name: str, content: BinaryIO, token: str, times: os.stat_result | None = None) -> None:
+    def write(
+        self, name: str, content: BinaryIO, token: str, times: os.stat_result | None = None, replace: bool = False
+    ) -> None:
         """Make a file that appears whole or not at all. Raises FileExistsError. The caller syncs the folder."""
         draft = draft_name(token)
         self.remove(draft)
@@ -135,7 +143,10 @@ class Folder:
                     with contextlib.suppress(PermissionError):  # On a share, our files may not count as ours.
                         os.utime(file.fileno(), ns=(times.st_atime_ns, times.st_mtime_ns))
                 os.fsync(file.fileno())
-            self.move(draft, self, name)
+            if replace:
+                os.replace(draft, name, src_dir_fd=self.fd, dst_dir_fd=self.fd)
+            else:
+                self.move(draft, self, name)
         except OSError:
             with contextlib.suppress(OSError):
                 self.remove(draft)

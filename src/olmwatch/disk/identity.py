@@ -1,6 +1,7 @@
 """Telling a tree from the empty folder that is left when its share is unmounted."""
 
 import contextlib
+import fcntl
 import hashlib
 import json
 import os
@@ -12,6 +13,7 @@ from olmwatch.disk.mounts import Location, locate
 
 # Others may number their files afresh at each mount.
 _STABLE_INODES = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "nfs", "nfs4"}
+_FS_IOC_GETVERSION = 0x80087601
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +21,7 @@ class Identity:
     location: Location
     inode: int | None  # None if there is no such folder.
     parent_inode: int | None
+    generation: str | None = None  # Tells a folder from a later one that is given its inode number.
 
 
 def identify(path: Path) -> Identity:
@@ -27,10 +30,10 @@ def identify(path: Path) -> Identity:
     location = locate(real)
     if location.filesystem not in _STABLE_INODES:
         inode, parent_inode = inode and 1, parent_inode and 1
-    return Identity(location, inode, parent_inode)
+    return Identity(location, inode, parent_inode, _generation(real))
 
 
-def change(known: Identity, found: Identity, neighbours: set[int]) -> str | None:
+def change(known: Identity, found: Identity, renamed: bool) -> str | None:
     """Why `found` cannot be trusted to be the tree that is `known`. A tree that was merely deleted may start anew."""
     if found.location != known.location:
         was = known.location
@@ -39,13 +42,25 @@ def change(known: Identity, found: Identity, neighbours: set[int]) -> str | None
         return None
     if found.parent_inode != known.parent_inode:
         return "is not the folder that it was, and nor is the one above it"
-    return "has been renamed" if known.inode in neighbours else None
+    return "has been renamed" if renamed else None
 
 
-def neighbours(path: Path) -> set[int]:
+def is_beside(known: Identity, path: Path) -> bool:
+    """Whether the folder that is `known` lies next to `path`, under any name."""
     with contextlib.suppress(OSError), os.scandir(Path(os.path.realpath(path)).parent) as entries:
-        return {entry.inode() for entry in entries}
-    return set()
+        namesakes = (entry for entry in entries if entry.inode() == known.inode and entry.is_dir())
+        return any(_generation(Path(entry.path)) == known.generation for entry in namesakes)
+    return False
+
+
+def _generation(path: Path) -> str | None:
+    with contextlib.suppress(OSError):
+        fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            return fcntl.ioctl(fd, _FS_IOC_GETVERSION, bytes(8)).hex()
+        finally:
+            os.close(fd)
+    return None
 
 
 def _inode(path: Path) -> int | None:
@@ -66,7 +81,7 @@ class Identities:
             stored = json.loads(self._file(tree).read_text())
         except FileNotFoundError:
             return None
-        return Identity(Location(**stored["location"]), stored["inode"], stored["parent_inode"])
+        return Identity(Location(**stored["location"]), stored["inode"], stored["parent_inode"], stored["generation"])
 
     def put(self, tree: Path, identity: Identity) -> None:
         self._folder.mkdir(exist_ok=True)

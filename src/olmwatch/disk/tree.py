@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import errno
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -35,8 +34,24 @@ def outage(what: str, error: OSError) -> Outage:
     return Outage(f"{what}: {error.strerror or error}. {remedy}; work goes on by itself")
 
 
+def _obstacle_to_writing(root: Folder, usage: os.statvfs_result) -> int | None:
+    if usage.f_flag & os.ST_RDONLY:
+        return errno.EROFS
+    if not os.access(".", os.W_OK, dir_fd=root.fd, effective_ids=True):
+        return errno.EACCES
+    return errno.ENOSPC if usage.f_blocks and not usage.f_bavail else None  # Some shares give no size at all.
+
+
 class Tree:
-    def __init__(self, role: str, path: Path, identities: Identities, access: Access, visiting: bool = False) -> None:
+    def __init__(
+        self,
+        role: str,
+        path: Path,
+        identities: Identities,
+        access: Access,
+        visiting: bool = False,
+        read_only: bool = False,
+    ) -> None:
         """A visitor, which is any process but the service, neither makes the tree nor records what it finds."""
         self.role = role
         self.path = path
@@ -46,6 +61,7 @@ class Tree:
         self._identities = identities
         self._access = access
         self._visiting = visiting
+        self._read_only = read_only
         self._threads = asyncio.Semaphore(THREADS)
         self._problem: str | None = None
         self._asked_at: float | None = None
@@ -58,14 +74,16 @@ class Tree:
         return self._problem
 
     async def check(self) -> None:
-        def measure() -> tuple[int, int]:
+        def measure() -> tuple[tuple[int, int], str | None]:
             with self.opened() as root:
-                usage = shutil.disk_usage(root.fd)
-                return usage.free, usage.total
+                usage = os.fstatvfs(root.fd)
+                code = None if self._read_only else _obstacle_to_writing(root, usage)
+            problem = code and outage(f"cannot write to {self.path}", OSError(code, os.strerror(code)))
+            return (usage.f_bavail * usage.f_frsize, usage.f_blocks * usage.f_frsize), str(problem) if problem else None
 
         self._asked_at = time.monotonic()
         try:
-            self.space, self._problem = await in_thread(measure), None
+            self.space, self._problem = await in_thread(measure)
         except Outage as error:
             self.space, self._problem = None, str(error)
         self._asked_at = None
@@ -106,7 +124,7 @@ class Tree:
         self.fingerprint = None
         before = self._device_and_inode()
         known, found = self._identities.get(self.path), identity.identify(self.path)
-        if known is not None and (change := identity.change(known, found, identity.neighbours(self.path))):
+        if known is not None and (change := identity.change(known, found, identity.is_beside(known, self.path))):
             # A new inbox in the old place is harmless once somebody uses it: we only take from it.
             in_use = self.role == "inbox" and found.location == known.location and before and os.listdir(self.path)
             if not in_use:

@@ -1,13 +1,19 @@
 """Copying a file into the spool while hashing it."""
 
 import contextlib
+import errno
 import hashlib
 import io
+import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from olmwatch.disk.tree import outage
+
+# Only the ledger can get a document out of the spool. If the copies took all of its room, nothing would ever end.
+LEDGERS_ROOM = 64 << 20
 
 
 def copy_and_hash(source: BinaryIO, into: Path, size: int) -> str:
@@ -17,12 +23,19 @@ def copy_and_hash(source: BinaryIO, into: Path, size: int) -> str:
         target = io.FileIO(into, "w")
     with target:
         while size > 0 and (chunk := memoryview(source.read(min(size, 1 << 20)))):
-            size -= len(chunk)
             digest.update(chunk)
             with _spool_errors(into):
+                _check_room(into, size)
+                size -= len(chunk)
                 while chunk:
                     chunk = chunk[target.write(chunk) :]
     return digest.hexdigest()
+
+
+def _check_room(file: Path, size: int) -> None:
+    disk = shutil.disk_usage(file)
+    if disk.total and disk.free - size < min(LEDGERS_ROOM, disk.total // 2):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 @contextlib.contextmanager

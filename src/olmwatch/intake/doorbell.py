@@ -11,6 +11,7 @@ from watchdog import events
 from watchdog.observers.inotify import InotifyObserver
 
 from olmwatch.disk.threads import in_thread
+from olmwatch.intake.ignore import Ignore
 
 MOST_NAMES = 2000  # With more, a sweep is the cheaper way to look.
 EVENTS = [
@@ -27,9 +28,10 @@ EVENTS = [
 
 
 class Doorbell(events.FileSystemEventHandler):
-    def __init__(self, inbox: Path) -> None:
+    def __init__(self, inbox: Path, ignore: Ignore) -> None:
         self.rung = asyncio.Event()
         self._inbox = inbox
+        self._ignore = ignore
         self._prefix = ""
         self._loop = asyncio.get_running_loop()
         self._lock = threading.Lock()
@@ -44,12 +46,17 @@ class Doorbell(events.FileSystemEventHandler):
         try:
             await in_thread(self._start)
         except OSError as error:
-            if not self._has_complained:
-                logger.warning(
-                    f"{self._inbox} gets no file events ({error.strerror or error}), so new files are found only by "
-                    "the regular sweep. Raise fs.inotify.max_user_watches or max_user_instances."
-                )
-            self._has_complained = True
+            self._do_without(error.strerror or str(error), "Raise fs.inotify.max_user_watches or max_user_instances")
+        except RecursionError:
+            self._do_without("it has folders hundreds deep", "Remove them")
+
+    def _do_without(self, cause: str, remedy: str) -> None:
+        self.disconnect()
+        if not self._has_complained:
+            logger.warning(
+                f"{self._inbox} gets no file events ({cause}), so new files are found only by the sweep. {remedy}."
+            )
+        self._has_complained = True
 
     def _start(self) -> None:
         root = os.path.realpath(self._inbox)
@@ -83,9 +90,8 @@ class Doorbell(events.FileSystemEventHandler):
         return names, everything
 
     def dispatch(self, event: events.FileSystemEvent) -> None:
-        if event.is_directory:
-            self.ring(None)
-            return
-        for path in map(os.fsdecode, (event.src_path, event.dest_path)):
-            if path.startswith(self._prefix):
-                self.ring(path.removeprefix(self._prefix))
+        for path in filter(None, map(os.fsdecode, (event.src_path, event.dest_path))):
+            if not path.startswith(self._prefix):
+                self.ring(None)
+            elif not self._ignore.path(name := path.removeprefix(self._prefix)):
+                self.ring(None if event.is_directory else name)

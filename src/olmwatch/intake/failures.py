@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from olmwatch import names
-from olmwatch.disk.folder import Folder
+from olmwatch.disk.folder import Access, Folder
 from olmwatch.intake import shelving
 
 
@@ -22,8 +22,7 @@ class Failure:
 def failures(failed: Folder) -> Iterator[Failure]:
     for prefix, _, files, fd in os.fwalk(dir_fd=failed.fd):
         for file in sorted(files):
-            # A reason that was itself dropped into the inbox, and failed, has a reason of its own.
-            if file.endswith(names.ERROR_SUFFIX) and not Folder(fd).stat(file + names.ERROR_SUFFIX):
+            if file.endswith(names.ERROR_SUFFIX):
                 with contextlib.suppress(FileNotFoundError), Folder(fd).open(file) as text:
                     reason = text.readline(2000).decode(errors="replace").strip()
                     name = str(PurePosixPath(prefix, file.removesuffix(names.ERROR_SUFFIX)))
@@ -35,10 +34,18 @@ def put_back(failed: Folder, inbox: Folder, name: PurePosixPath) -> bool:
     with failed.enter(name.parent) as shelf:
         if shelf.stat(name.name) is None:
             return False
-        with inbox.mirror(name.parent) as target:
+        with _as_its_owner(inbox).mirror(name.parent) as target:
             shelving.move(shelf, name.name, target, name.name, uuid.uuid4().hex)
         shelf.remove(name.name + names.ERROR_SUFFIX)
         return True
+
+
+def _as_its_owner(inbox: Folder) -> Folder:
+    """Under sudo we would make folders that belong to root, and that the service cannot take a file out of."""
+    found = os.fstat(inbox.fd)
+    if os.geteuid() != 0 or found.st_uid == found.st_gid == 0:
+        return inbox
+    return Folder(inbox.fd, Access(found.st_mode & 0o666, found.st_gid, found.st_uid))
 
 
 def discard(failed: Folder, name: PurePosixPath) -> None:

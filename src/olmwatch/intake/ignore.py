@@ -4,6 +4,8 @@ import fnmatch
 import re
 from collections.abc import Iterable
 
+from olmwatch import names
+
 ALWAYS = (
     ".*",  # Hidden: ._x.pdf, .DS_Store, .stversions, .Trash-1000, rsync's and our own temporary files.
     "~$*",
@@ -15,7 +17,9 @@ ALWAYS = (
     "*.temp",
     "*.crdownload",
     "*.download",
+    "*.opdownload",
     "*:Zone.Identifier",
+    f"*{names.ERROR_SUFFIX}",  # People drag a failed file back together with its reason.
     "Thumbs.db",
     "ehthumbs.db",
     "desktop.ini",
@@ -28,6 +32,7 @@ ALWAYS = (
     "#snapshot",
     "$RECYCLE.BIN",
     "RECYCLER",
+    "Recycle Bin",
     "Network Trash Folder",
     "Temporary Items",
     "System Volume Information",

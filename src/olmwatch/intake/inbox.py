@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Collection, Iterable
+from itertools import chain
 from pathlib import PurePosixPath
 
 from loguru import logger
@@ -12,14 +13,15 @@ from olmwatch.doors import Document, Door
 from olmwatch.errors import Outage
 from olmwatch.intake import looking
 from olmwatch.intake.doorbell import Doorbell
-from olmwatch.intake.original import UNKNOWN, Original
+from olmwatch.intake.original import Original
 from olmwatch.intake.premises import Premises
-from olmwatch.intake.settling import Sighting, Verdict
+from olmwatch.intake.settling import UNKNOWN, Sighting, Verdict
 from olmwatch.ledger import Record
 from olmwatch.model import Stamp
 
 IDLE_CPU_SHARE = 0.01  # Sweeps of a huge inbox are spaced out to cost no more of a core than this.
 BUSY_CPU_SHARE = 0.2  # Or this, when events keep asking for them.
+RECONNECT = 60.0  # Seconds between tries to get events again, when sweeps find files that no event has told of.
 BREATH = 0.02  # Seconds in which the events of a busy writer are gathered.
 
 
@@ -35,9 +37,9 @@ class Inbox:
         self._deepest = deepest
         self._offer = offer
         self._offered: dict[str, Original] = {}
-        self._doorbell = Doorbell(premises.inbox.path)
+        self._doorbell = Doorbell(premises.inbox.path, premises.ignore)
         self._watched: object = None
-        self._sweep_by = self._no_sweep_before = 0.0
+        self._sweep_by = self._no_sweep_before = self._no_reconnect_before = 0.0
 
     def resume(self, unfinished: Iterable[Record]) -> None:
         """Offer what an earlier run had begun. It is in the spool, even if it is no longer in the inbox."""
@@ -69,26 +71,30 @@ class Inbox:
         if self._premises.kept.refresh() or everything or self._watched != self._tree.fingerprint:
             self._sweep_by = min(self._sweep_by, self._no_sweep_before)
         if time.monotonic() >= self._sweep_by:
-            await self._sweep()
-        elif names := [n for n in rung if n.count("/") <= self._deepest and not self._premises.ignore.path(n)]:
+            await self._sweep(announced=everything or bool(rung))
+        elif names := [name for name in rung if name.count("/") <= self._deepest]:
             stamps = await self._tree.run(lambda root: {name: looking.stamp(root, name) for name in names})
             found = {name: stamp for name, stamp in stamps.items() if stamp}
             self._take_in(found, stamps.keys() - found.keys())
 
-    async def _sweep(self) -> None:
+    async def _sweep(self, announced: bool) -> None:
         await self._tree.run(lambda root: None)
         if self._watched != self._tree.fingerprint:  # Before the sweep, so that no file arrives between the two.
-            self._watched = self._tree.fingerprint
+            self._watched, announced = self._tree.fingerprint, True
             await self._doorbell.connect()
         sweep = await self._tree.run(lambda root: looking.sweep(root, self._premises.ignore, self._deepest))
         for folder in sweep.closed.keys() - self.closed.keys():
             logger.warning(f"{self._tree.path / folder} {sweep.closed[folder]}.")
         self.closed = sweep.closed
-        known = (self.sightings, self._offered, self._premises.kept.stamps)
-        self._take_in(sweep.files, [name for names in known for name in names.keys() - sweep.files.keys()])
-        now = time.monotonic()
-        self._sweep_by = now + max(self._rules.sweep_seconds, sweep.cpu_seconds / IDLE_CPU_SHARE)
-        self._no_sweep_before = now + sweep.cpu_seconds / BUSY_CPU_SHARE
+        began, sighted = time.thread_time(), len(self.sightings)
+        self._take_in(sweep.files, sweep.lacks(chain(self.sightings, self._offered, self._premises.kept.stamps)))
+        now, cost = time.monotonic(), sweep.cpu_seconds + time.thread_time() - began
+        self._sweep_by = now + max(self._rules.sweep_seconds, cost / IDLE_CPU_SHARE)
+        self._no_sweep_before = now + cost / BUSY_CPU_SHARE
+        # A folder that is made again, or mounted again, can have the numbers of the old one but not its watches.
+        is_deaf = len(self.sightings) > sighted and not announced and not self._tree.remote
+        if is_deaf and now >= self._no_reconnect_before:
+            self._watched, self._no_reconnect_before = None, now + RECONNECT
 
     def _take_in(self, found: dict[str, Stamp], absent: Collection[str]) -> None:
         now, today, kept = time.monotonic(), time.time(), self._premises.kept

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection
 
+from olmwatch.intake.settling import UNKNOWN
 from olmwatch.ledger import KeptFiles
 from olmwatch.model import Stamp
 
@@ -26,14 +27,24 @@ class Kept:
         self._version, self.stamps, self._missing = version, self._stored.stamps(), self._stored.missing()
         return True
 
-    def add(self, name: str, stamp: Stamp, sha256: str | None, failed_as: str | None = None) -> None:
+    def add(self, name: str, stamp: Stamp, sha256: str | None, failed_as: str | None) -> None:
         self._stored.put(name, stamp, sha256, failed_as)
         self.stamps[name] = stamp
         self._missing.discard(name)
 
-    def was_only_touched(self, name: str, sha256: str) -> bool:
-        """A file that was deleted and dropped again is a new document, even with the same content."""
-        return name in self.stamps and name not in self._missing and self._stored.sha256(name) == sha256
+    def recognise(self, name: str, stamp: Stamp, sha256: str) -> bool:
+        """Whether a file whose stamp has changed was only touched. If so, its new stamp is noted.
+
+        One that was deleted and dropped again is a new document, as is a failed one that is written again.
+        """
+        if name not in self.stamps or name in self._missing:
+            return False
+        known, (known_sha256, failed_as) = self.stamps[name], self._stored.outcome(name)
+        is_written_again = known != UNKNOWN and known.mtime_ns != stamp.mtime_ns
+        if sha256 != known_sha256 or (failed_as and is_written_again):
+            return False
+        self.add(name, stamp, sha256, failed_as)
+        return True
 
     def take_in(self, found: dict[str, Stamp], absent: Collection[str]) -> None:
         if back := [name for name in self._missing & found.keys() if found[name] == self.stamps[name]]:

@@ -6,7 +6,7 @@ import os
 import signal
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import BinaryIO
@@ -23,12 +23,17 @@ class Sweep:
     closed: dict[str, str] = field(default_factory=dict)  # Folders that were not entered, and why.
     cpu_seconds: float = 0.0
 
+    def lacks(self, names: Iterable[str]) -> list[str]:
+        """Those that have gone. Nothing can be said of a file in a folder that is closed."""
+        closed = tuple("" if folder == "." else f"{folder}/" for folder in self.closed)
+        return [name for name in names if name not in self.files and not name.startswith(closed)]
+
 
 def sweep(root: Folder, ignore: Ignore, deepest: int) -> Sweep:
     found, began = Sweep(), time.thread_time()
 
     def walk(folder: Folder, prefix: str, depth: int) -> None:
-        for name in _list(folder, prefix, ignore, found.files):
+        for name in _list(folder, prefix, ignore, found):
             if depth == deepest:
                 found.closed[prefix + name] = f"is more than {deepest} folders deep. Move its files higher up"
                 continue
@@ -36,14 +41,14 @@ def sweep(root: Folder, ignore: Ignore, deepest: int) -> Sweep:
                 with contextlib.suppress(FileNotFoundError), folder.enter(PurePosixPath(name)) as inner:
                     walk(inner, f"{prefix}{name}/", depth + 1)
             except OSError as error:
-                found.closed[prefix + name] = f"cannot be opened: {error.strerror}. Let the service's user read it"
+                found.closed[prefix + name] = f"cannot be opened: {_cause_and_remedy(error)}"
 
     walk(root, "", 0)
     found.cpu_seconds = time.thread_time() - began
     return found
 
 
-def _list(folder: Folder, prefix: str, ignore: Ignore, files: dict[str, Stamp]) -> list[str]:
+def _list(folder: Folder, prefix: str, ignore: Ignore, found: Sweep) -> list[str]:
     """Note a folder's regular files, and return its subfolders."""
     subfolders = []
     with os.scandir(folder.fd) as entries:
@@ -54,11 +59,18 @@ def _list(folder: Folder, prefix: str, ignore: Ignore, files: dict[str, Stamp]) 
             if entry.is_dir(follow_symlinks=False):
                 subfolders.append(entry.name)
             elif entry.is_file(follow_symlinks=False):
-                try:  # noqa: SIM105 (`suppress` would be a tenth of the cost of a sweep)
-                    files[path] = Stamp.of(entry.stat(follow_symlinks=False))
+                try:
+                    found.files[path] = Stamp.of(entry.stat(follow_symlinks=False))
                 except FileNotFoundError:
                     pass
+                except OSError as error:
+                    found.closed[prefix[:-1] or "."] = f"has files that are out of reach: {_cause_and_remedy(error)}"
     return subfolders
+
+
+def _cause_and_remedy(error: OSError) -> str:
+    remedy = "Let the service's user read it" if isinstance(error, PermissionError) else "Check the disk or share"
+    return f"{error.strerror}. {remedy}"
 
 
 def stamp(root: Folder, name: str) -> Stamp | None:

@@ -14,12 +14,10 @@ from olmwatch.errors import DocumentError, Outage
 from olmwatch.intake import looking, shelving
 from olmwatch.intake.copying import copy_and_hash
 from olmwatch.intake.premises import Premises
-from olmwatch.intake.settling import Sighting, Verdict
+from olmwatch.intake.settling import UNKNOWN, Sighting, Verdict
 from olmwatch.intake.unpacked import Unpacked
 from olmwatch.model import Stamp
 from olmwatch.pages.prepared import Member, too_large
-
-UNKNOWN = Stamp(0, 0, 0)  # Equal to no file's, so that the content decides.
 
 
 class Original:
@@ -41,8 +39,7 @@ class Original:
         copy = await self._copy(self._stamp, into, limit)
         if copy is None:
             raise Withdrawn("it has changed")
-        if self._premises.kept.was_only_touched(self._name, copy.sha256):
-            self._premises.kept.add(self._name, self._stamp, copy.sha256)
+        if self._premises.kept.recognise(self._name, self._stamp, copy.sha256):
             raise Withdrawn("it has been read before")
         return copy
 
@@ -67,7 +64,7 @@ class Original:
         await self._premises.inbox.run(lambda root: self._put_away(root, name, receipt))
         if self._premises.rules.originals == "keep":
             failed_as = str(self._path.parent / name) if receipt.failed else None
-            self._premises.kept.add(self._name, self._stamp, None if receipt.failed else receipt.sha256, failed_as)
+            self._premises.kept.add(self._name, self._stamp, receipt.sha256, failed_as)
 
     def member(self, name: PurePosixPath, member: Member) -> Origin | None:
         if self._premises.ignore.path("/".join(member.parts)):

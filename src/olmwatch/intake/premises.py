@@ -13,7 +13,10 @@ class Premises:
     def __init__(self, rules: InboxSettings, identities: Identities, kept: KeptFiles) -> None:
         access = Access(rules.mode, rules.group)
         self.rules = rules
-        self.trees = {role: Tree(role, path, identities, access) for role, path in layout.trees(rules).items()}
+        self.trees = {
+            role: Tree(role, path, identities, access, read_only=role == "inbox" and rules.originals == "keep")
+            for role, path in layout.trees(rules).items()
+        }
         self.inbox = self.trees["inbox"]
         self.failed = self.trees["failed"]
         self.ignore = Ignore(rules.ignore)

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from olmwatch.model import Stamp
 from olmwatch.settings.schema import InboxRules
 
+UNKNOWN = Stamp(0, 0, 0)  # Equal to no file's, so that the content decides.
 LOOK_AGAIN = 1.0  # Seconds between looks inside a file that is not whole. Closing it changes no stamp.
 
 

@@ -18,8 +18,9 @@ def shelved_name(document: PurePosixPath, stem: str) -> str:
 
 
 def has_place(shelf: Folder, document: PurePosixPath, stem: str) -> bool:
-    with shelf.mirror(document.parent) as folder:
-        return folder.stat(shelved_name(document, stem)) is None
+    extension = names.split(document.name)[1]
+    with shelf.mirror(document.parent) as folder:  # From Windows, a.pdf would hide a.PDF.
+        return not any(folder.stat(stem + each) for each in {extension, extension.lower(), extension.upper()})
 
 
 def put_away(here: Folder | None, name: str, shelf: Folder | None, new_name: str, receipt: Receipt) -> None:

@@ -15,7 +15,7 @@ from olmwatch.pages.prepared import Member
 class Unpacked:
     gone = False
 
-    def __init__(self, archive: str, name: PurePosixPath, member: Member, failed: Tree) -> None:
+    def __init__(self, archive: str, name: PurePosixPath, member: Member, failed: Tree | None) -> None:
         self.source = f"{archive}::{'/'.join(member.parts)}"  # As olmOCR names the members of a tar file.
         self._name = name
         self._member = member
@@ -35,7 +35,9 @@ class Unpacked:
         return False
 
     async def has_place(self, stem: str, failed: bool) -> bool:
-        return not failed or await self._failed.run(lambda root: shelving.has_place(root, self._name, stem))
+        if not failed or self._failed is None:
+            return True
+        return await self._failed.run(lambda root: shelving.has_place(root, self._name, stem))
 
     async def retire(self, receipt: Receipt) -> None:
         def shelve(root: Folder) -> None:
@@ -43,7 +45,7 @@ class Unpacked:
                 name = shelving.shelved_name(self._name, receipt.stem)
                 shelving.put_away(None, name, shelf, name, receipt)
 
-        if receipt.failed:
+        if receipt.failed and self._failed is not None:
             await self._failed.run(shelve)
 
     def member(self, name: PurePosixPath, member: Member) -> Origin | None:

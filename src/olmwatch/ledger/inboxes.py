@@ -47,9 +47,12 @@ class KeptFiles:
         rows = self._db.run("SELECT name FROM kept WHERE door = ? AND missing_since IS NOT NULL", [self._door])
         return {os.fsdecode(name) for (name,) in rows}
 
-    def sha256(self, name: str) -> str | None:
-        rows = self._db.run("SELECT sha256 FROM kept WHERE door = ? AND name = ?", [self._door, os.fsencode(name)])
-        return rows[0][0] if rows else None
+    def outcome(self, name: str) -> tuple[str | None, str | None]:
+        """The hash of what was read, and its path under failed/ if it failed."""
+        query = "SELECT sha256, failed_as FROM kept WHERE door = ? AND name = ?"
+        for sha256, failed_as in self._db.run(query, [self._door, os.fsencode(name)]):
+            return sha256, failed_as and os.fsdecode(failed_as)
+        return None, None
 
     def put(self, name: str, stamp: Stamp, sha256: str | None, failed_as: str | None) -> None:
         row = [self._door, os.fsencode(name), *stamp, sha256, failed_as and os.fsencode(failed_as)]
@@ -66,9 +69,9 @@ class KeptFiles:
         return [os.fsdecode(name) for (name,) in rows]
 
     def has_failure(self, failed_as: str) -> bool:
-        return bool(
-            self._db.run("SELECT 1 FROM kept WHERE door = ? AND failed_as = ?", [self._door, os.fsencode(failed_as)])
-        )
+        """Whether the original of this failure is still in the inbox. If not, the copy in failed/ is the only one."""
+        query = "SELECT 1 FROM kept WHERE door = ? AND failed_as = ? AND missing_since IS NULL"
+        return bool(self._db.run(query, [self._door, os.fsencode(failed_as)]))
 
     def forget_failure(self, failed_as: str) -> None:
         """Have the original of this failure read again."""

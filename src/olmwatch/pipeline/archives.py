@@ -13,7 +13,7 @@ from olmwatch.pipeline.works import Works
 from olmwatch.wording import count
 
 
-async def read_members(works: Works, job: Job, archive: Archive) -> str:
+async def read_members(works: Works, job: Job, archive: Archive, sha256: str) -> str:
     """Returns a summary for the log."""
     whole = job.document
     folder = whole.name.with_name(archive_stem(whole.name.name))
@@ -30,9 +30,8 @@ async def read_members(works: Works, job: Job, archive: Archive) -> str:
         name = folder.joinpath(*member.parts)
         if origin := whole.origin.member(name, member):
             # The token is the same after a restart, and that is how a finished member is known.
-            members.append(
-                (member, Document(whole.door, name, origin, size, whole.arrived, on_end, f"{whole.token}-{index}"))
-            )
+            token = f"{whole.token}-{sha256[:8]}-{index}"
+            members.append((member, Document(whole.door, name, origin, size, whole.arrived, on_end, token)))
     if not members:
         raise DocumentError("is an archive with no documents in it. Check that it is the one that was meant.")
 
@@ -42,7 +41,7 @@ async def read_members(works: Works, job: Job, archive: Archive) -> str:
         if earlier and earlier.finished:
             ended[earlier.state] += 1
         else:
-            job.backlog.add(document, archive=job)
+            job.backlog.add(document, age=job.ticket.age)
     while ended.total() < len(members):
         await wait(one_has_ended, None)
 

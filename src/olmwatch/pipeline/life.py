@@ -14,16 +14,17 @@ from loguru import logger
 
 from olmwatch import names
 from olmwatch.doors import NameRefused, NameTaken, Receipt, State, Withdrawn
-from olmwatch.errors import DocumentError
+from olmwatch.errors import DocumentError, Outage
 from olmwatch.ledger import Record
+from olmwatch.model import Reading
 from olmwatch.outputs import formats
-from olmwatch.outputs.reading import Reading
 from olmwatch.pages.prepare import Archive, Prepared, continues, prepare
 from olmwatch.pipeline import archives, report
 from olmwatch.pipeline.backlog import GiveWay, Job
 from olmwatch.pipeline.naming import error_suffix
 from olmwatch.pipeline.pages import PageReading
 from olmwatch.pipeline.works import Works
+from olmwatch.wording import count
 
 T = TypeVar("T")
 
@@ -42,8 +43,9 @@ class Life:
         document.token = document.token or uuid.uuid4().hex
         earlier = works.ledger.documents.get(document.token)
         self._is_resumed = earlier is not None
+        archive = document.archive.token if document.archive else None
         self._record = earlier or Record(
-            document.token, document.door.name, str(document.name), document.arrived, document.size, job.archive
+            document.token, document.door.name, str(document.name), document.arrived, document.size, archive
         )
         self._space = works.spool.workspace(document.token)
         self._prepared: Prepared | None = None
@@ -90,22 +92,24 @@ class Life:
         works, job, document, record = self._works, self._job, self._document, self._record
         queued = time.time() - document.arrived
         with works.meters.stage_seconds.labels("open").time():
-            sha256 = await self._step(self._claim)
+            sha256 = document.sha256 = await self._step(self._claim)
             prepared = await self._step(self._open)
         if isinstance(prepared, Archive):
-            self._summary = await archives.read_members(works, job, prepared)
+            self._summary = await archives.read_members(works, job, prepared, sha256)
             return {}
         self._prepared = prepared
-        document.pages = record.pages = prepared.pages
-        job.backlog.counted(job, prepared.pages, may_give_way=not self._is_resumed)
+        if not (numbers := document.door.pages.of(prepared.pages)):
+            raise DocumentError(f"has {count(prepared.pages, 'page')}, and only {document.door.pages} was asked for.")
+        document.pages = record.pages = len(numbers)
+        job.backlog.counted(job, len(numbers), may_give_way=not self._is_resumed)
         document.state = State.READING
         works.meters.stage_seconds.labels("queue").observe(max(queued, 0))
-        works.pace.document_counted(prepared.pages)
-        pages = await PageReading(works, job, record, sha256, prepared).run()
-        record.flagged = sum(bool(page.flags) for page in pages)
+        works.pace.document_counted(len(numbers))
+        pages = await PageReading(works, job, record, sha256, prepared, numbers).run()
+        record.flagged = sum(bool(page.flags) for page in pages.values())
         self._summary = report.summary(pages)
-        reading = Reading(document.origin.source, sha256, record.arrived, works.reader.engine.name, pages)
-        return await asyncio.to_thread(formats.render, reading, document.door.formats)
+        document.reading = Reading(document.origin.source, sha256, record.arrived, works.reader.engine.name, pages)
+        return await asyncio.to_thread(formats.render, document.reading, document.door.formats)
 
     async def _claim(self) -> str:
         """Copy it to the spool, so that nothing that happens to the share can affect the reading."""
@@ -125,29 +129,38 @@ class Life:
                 f"was being opened each of the last {record.openings} times that the service was killed, perhaps for "
                 "lack of memory. Scan or export it again."
             )
+        await self._space.make(self._space.scratch)
         record.openings += 1
         try:
             works.ledger.documents.save(record)
             passwords = self._document.door.passwords
             return await prepare(works.pool, self._space.original, self._space.scratch, passwords, works.limits)
+        except Outage:
+            await self._space.give_up(self._space.scratch)
+            raise
         finally:
             record.openings = 0
             works.ledger.documents.save(record)
 
     async def _publish(self, files: Mapping[str, bytes]) -> None:
         works, document, record = self._works, self._document, self._record
-        destination = document.door.failures if record.error else document.door.results
-        wanted = names.split(document.name.name)[0]
+        destination = document.door.failures if record.error else document.door.results(document)
+        wanted = destination.stem or names.split(document.name.name)[0]
         document.state = State.DELIVERING
         self._job.backlog.review()
 
         async def attempt() -> None:
+            folder = document.name.parent
+            if record.stem is not None and not await destination.holds_any(folder, [record.stem + s for s in files]):
+                # An outage or a crash came before the first file was out, and the original may have changed since.
+                await destination.publish(folder, {}, record.token)  # Clears up a half-written one.
+                record.stem = None
             if record.stem is None:
                 await self._make_sure_it_is_final()
                 await works.namer.choose(document, record, destination, files, wanted)
             await self._commit()  # The name first, so that a repeat does not make a -2.
             named = {f"{record.stem}{suffix}": content for suffix, content in files.items()}
-            await destination.publish(document.name.parent, named, record.token)
+            await destination.publish(folder, named, record.token)
 
         with works.meters.stage_seconds.labels("deliver").time():
             while not record.published:
@@ -191,7 +204,7 @@ class Life:
         await self._step(lambda: document.origin.retire(receipt))
         record.state, record.finished = State.FAILED if record.error else State.DONE, time.time()
         await self._step(self._save)
-        document.state = record.state
+        document.state, document.error = record.state, record.error
         report.finished(record, self._summary, works.reader.engine.name, works.meters)
         await self._space.remove()
 

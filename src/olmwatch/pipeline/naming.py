@@ -25,10 +25,10 @@ class Namer:
     ) -> None:
         """Find a stem like `wanted` that is free for every suffix and for the original, and record it."""
         longest = max([*suffixes, names.split(document.name.name)[1]], key=lambda suffix: len(os.fsencode(suffix)))
-        series = (record.door, _key(document.name, wanted, record))
+        series = (record.door, _key(wanted, record, suffixes))
         for number in itertools.chain([1], itertools.count(self._last_number.get(series, 2))):
             stem = names.numbered(wanted, number, longest)
-            key = _key(document.name, stem, record)
+            key = _key(stem, record, suffixes)
             with self._only_one_checks((record.door, key)) as may_check:
                 if may_check and await self._is_free(document, record, destination, suffixes, stem):
                     record.stem, record.name_key, record.state = stem, key, State.DELIVERING
@@ -53,7 +53,7 @@ class Namer:
     async def _is_free(
         self, document: Document, record: Record, destination: Destination, suffixes: Collection[str], stem: str
     ) -> bool:
-        namesakes = self._ledger.documents.namesakes(record.door, _key(document.name, stem, record))
+        namesakes = self._ledger.documents.namesakes(record.door, _key(stem, record, suffixes))
         if any(other.state is State.DELIVERING and other.token != record.token for other in namesakes):
             return False
         # Linux can hold both Scan.md and scan.md, but whoever opens the share from Windows sees only one.
@@ -62,12 +62,18 @@ class Namer:
             files |= {f"{other.stem}{suffix}" for suffix in ([error_suffix(other)] if other.error else suffixes)}
         if files and await destination.holds_any(document.name.parent, files):
             return False
-        return await document.origin.has_place(stem, failed=record.error is not None)
+        for spelling in {stem, *(other.stem for other in namesakes if other.stem)}:
+            if not await document.origin.has_place(spelling, failed=record.error is not None):
+                return False
+        return True
 
 
 def error_suffix(record: Record) -> str:
     return names.split(PurePosixPath(record.name).name)[1] + names.ERROR_SUFFIX
 
 
-def _key(name: PurePosixPath, stem: str, record: Record) -> str:
-    return str(name.parent / names.folded(stem + (error_suffix(record) if record.error else ".*")))
+def _key(stem: str, record: Record, suffixes: Collection[str]) -> str:
+    """Equal for documents that would clash. An archive has no results of its own, so a.zip leaves a.md free."""
+    name = PurePosixPath(record.name)
+    kind = error_suffix(record) if record.error else ".*" if suffixes else names.split(name.name)[1]
+    return str(name.parent / names.folded(stem + kind))

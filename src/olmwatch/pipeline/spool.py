@@ -26,6 +26,10 @@ class Workspace:
         except OSError as error:
             raise outage(f"cannot write to {self._folder.parent}", error) from error
 
+    async def give_up(self, scratch: Path) -> None:
+        """What was half unpacked when the disk ran full must not keep it full."""
+        await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
+
     async def holds(self, sha256: str | None) -> bool:
         """The copy is never synced, so a power cut may have left anything."""
         return sha256 is not None and await asyncio.to_thread(_sha256, self.original) == sha256

@@ -35,9 +35,10 @@ class Post:
         rules = orders.rules
         self.orders = orders
         self.premises = Premises(rules, identities, works.ledger.kept(rules.name))
+        outbox = FolderDestination(self.premises.trees["outbox"])
         door = Door(
             name=rules.name,
-            results=FolderDestination(self.premises.trees["outbox"]),
+            results=lambda _: outbox,
             failures=FolderDestination(self.premises.failed),
             formats=rules.formats,
             priority=rules.priority,
@@ -61,9 +62,12 @@ class Post:
         """So that a share that has gone shows at once, and not when the next document needs it."""
         told = None
         while True:
-            await tree.check()
+            async with task_group() as group:
+                checking = group.create_task(tree.check())
+                while not checking.done():
+                    await asyncio.wait([checking], timeout=1)  # One that hangs has to be told of too.
+                    if tree.problem != told:
+                        told = tree.problem
+                        logger.log("WARNING" if told else "INFO", f"{told or f'{tree.path} is back'}.")
             self.checked[tree.role].set()
-            if tree.problem != told:
-                told = tree.problem
-                logger.log("WARNING" if told else "INFO", f"{told or f'{tree.path} is back'}.")
             await asyncio.sleep(self.orders.rules.sweep_seconds)

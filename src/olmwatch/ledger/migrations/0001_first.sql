@@ -42,7 +42,7 @@ CREATE TABLE kept (
     size          INTEGER NOT NULL,
     mtime_ns      INTEGER NOT NULL,
     ctime_ns      INTEGER NOT NULL,
-    sha256        TEXT,           -- NULL if it failed.
+    sha256        TEXT,           -- NULL if it could not be copied.
     failed_as     BLOB,           -- Its path under failed/, if it did.
     missing_since REAL,
     PRIMARY KEY (door, name)
