@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple, Protocol
 
 from olmwatch.errors import OlmwatchError
+from olmwatch.model import ALL_PAGES, PageSelection, Reading
 from olmwatch.pages.prepared import Member
 
 
@@ -77,10 +78,14 @@ class Origin(Protocol):
 class Destination(Protocol):
     """Where files are delivered. Any method may raise Outage."""
 
+    @property
+    def stem(self) -> str | None:
+        """The name to try first for a document's files, if that is not simply the document's own."""
+
     async def holds_any(self, folder: PurePosixPath, names: Collection[str]) -> bool: ...
 
     async def publish(self, folder: PurePosixPath, files: Mapping[str, bytes], token: str) -> None:
-        """Store the files durably, each in one step, in order, and never over another.
+        """Store the files durably, each in one step, in order, and never over somebody else's.
 
         A file that is already there with this content counts as stored, so it is safe to repeat. Raises NameTaken or
         NameRefused, leaving none of them behind.
@@ -92,12 +97,16 @@ class Door:
     """What all the documents from one place have in common."""
 
     name: str
-    results: Destination
+    results: "Callable[[Document], Destination]"
     failures: Destination
     formats: tuple[str, ...]
     priority: int = 0
     passwords: tuple[str, ...] = field(default=(), repr=False)
     deletes_originals: bool = False
+    pages: PageSelection = ALL_PAGES
+    reuse: bool = True  # Whether pages that were read before may be taken from the ledger.
+    in_order: bool = False  # Nobody waits for any one document, so small ones need not overtake.
+    observer: "Callable[[Document], None]" = lambda document: None  # Told of each that ends, members of archives too.
 
 
 @dataclass(eq=False, slots=True)
@@ -109,8 +118,12 @@ class Document:
     arrived: float  # Seconds since the epoch.
     on_end: Callable[["Document"], None]  # Called once, when it is done, failed or withdrawn.
     token: str | None = None  # Its record in the ledger, if it has one from an earlier run.
+    archive: "Document | None" = None  # What it came out of.
     # Kept up to date by the pipeline, for whoever looks.
     state: State = State.WAITING
     pages: int | None = None
     pages_read: int = 0
     waits_for: str | None = None
+    sha256: str | None = None
+    reading: Reading | None = None  # Not for an archive, nor if its results were delivered before a restart.
+    error: str | None = None

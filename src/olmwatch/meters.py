@@ -44,6 +44,13 @@ class Meters:
         for outcome in PAGE_OUTCOMES:
             self.pages.labels(door, engine, outcome)
 
+    def totals(self, counter: Counter, by: str) -> dict[str, int]:
+        """A counter's sums, by one of its labels."""
+        sums: dict[str, int] = {}
+        for sample in (sample for family in counter.collect() for sample in family.samples):
+            sums[sample.labels[by]] = sums.get(sample.labels[by], 0) + int(sample.value)
+        return {value: total for value, total in sums.items() if total}
+
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"olmwatch_{name}", meaning, labels, registry=self.registry)
 

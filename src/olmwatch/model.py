@@ -1,6 +1,8 @@
 """The plain data that every part speaks."""
 
 import os
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -90,3 +92,51 @@ class PageResult:
     def reusable(self) -> bool:
         """Whether another document with the same content may take this result instead of asking the engine."""
         return Flag.FALLBACK not in self.flags and Flag.UNREADABLE not in self.flags
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """A document that has been read. Formats depend on nothing else, so a repeated delivery writes the same bytes."""
+
+    source: str
+    sha256: str
+    arrived: float
+    engine: str
+    pages: Mapping[int, PageResult]  # By number, in order. All of them, unless some were picked.
+
+    @property
+    def text(self) -> str:
+        return "".join(self.page_texts())
+
+    def page_texts(self) -> list[str]:
+        """Joined, they are the document's text as olmOCR has it: a newline after each page with text but the last."""
+        last = max(self.pages)
+        return [page.text + "\n" if page.text and number < last else page.text for number, page in self.pages.items()]
+
+
+@dataclass(frozen=True, slots=True)
+class PageSelection:
+    """Pages picked as in a print dialog: 1,3-5,9-"""
+
+    ranges: tuple[tuple[int, int | None], ...] = ((1, None),)
+
+    @classmethod
+    def parse(cls, text: str) -> "PageSelection":
+        """Raises ValueError."""
+        ranges = []
+        for part in text.replace(" ", "").split(","):
+            found = re.fullmatch(r"([0-9]+)(-([0-9]*))?", part)
+            first, last = (int(found[1]), int(found[3] or 0) if found[2] else int(found[1])) if found else (0, 0)
+            if first < 1 or (found and found[3] and last < first):
+                raise ValueError(f"{part!r} is not a page or a range of pages. Write, for example: 1,3-5,9-")
+            ranges.append((first, last or None))
+        return cls(tuple(ranges))
+
+    def of(self, pages: int) -> list[int]:
+        return sorted({n for first, last in self.ranges for n in range(first, min(last or pages, pages) + 1)})
+
+    def __str__(self) -> str:
+        return ",".join(str(first) if first == last else f"{first}-{last or ''}" for first, last in self.ranges)
+
+
+ALL_PAGES = PageSelection()

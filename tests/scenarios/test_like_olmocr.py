@@ -49,6 +49,7 @@ def test_requests_and_dolma_documents_equal_olmocrs(watch, server, tmp_path):
 
     act_out(server)
     env = os.environ | {"AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "*"}
+    env["PATH"] = f"{os.path.dirname(sys.executable)}:{env['PATH']}"  # It runs the img2pdf command.
     command = [sys.executable, "-m", "olmocr.pipeline", "workspace", "--server", server.url, "--model", "olmocr"]
     subprocess.run([*command, "--workers", "1", "--pdfs", *documents], cwd=tmp_path, env=env, check=True, timeout=200)
     their_requests = server.requests()

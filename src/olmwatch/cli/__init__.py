@@ -5,12 +5,15 @@ from typing import Annotated
 
 import typer
 
-from olmwatch import __version__, names
-from olmwatch.cli import inspect, install, manage, services
+from olmwatch import names
+from olmwatch.cli import batch, inspect, install, manage, services
 from olmwatch.errors import NoEngine, OlmwatchError
+from olmwatch.version import __version__
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(services.watch)
+app.command()(batch.run)
+app.command()(batch.images)
 app.command()(services.serve)
 app.command("daemon", hidden=True)(services.serve)
 app.command()(manage.status)

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import signal
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -45,16 +46,23 @@ def doctor(
     """
     import asyncio
 
-    from olmwatch.doctor.examination import Report, examine
+    from olmwatch.doctor.account import standpoint
+    from olmwatch.doctor.examination import examine
     from olmwatch.doctor.findings import Verdict, exit_status
+    from olmwatch.doctor.report import Report
     from olmwatch.service import logs
     from olmwatch.settings import LogSettings
 
-    flags = _engine_flags(engine, server, api_key, gpus, model) | {"listen": listen, "state": state}
+    flags = _engine_flags(engine, server, api_key, gpus, model) | {
+        "listen": listen,
+        "state": state and state.absolute(),
+    }
     sources = options.sources("watch", config, flags, folder and folder.expanduser().absolute())
     logs.set_up(LogSettings(level="error", debug_file=debug_log))  # Never the service's own debug log.
     report = Report((lambda _: None) if as_json else _show_finding, lambda words: print(words, file=sys.stderr))
-    asyncio.run(examine(sources, report))
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # Which cancels, and so clears up.
+    with standpoint(sources) as here:
+        asyncio.run(examine(here, report))
 
     status = exit_status(report.findings)
     if as_json:
@@ -85,16 +93,18 @@ def show_env(
 
     Example: olmwatch show-env --gpus 0
     """
+    from olmwatch.doctor.account import standpoint
     from olmwatch.doctor.effective import effective
     from olmwatch.lanes.gpus import find_gpus
     from olmwatch.service import logs
     from olmwatch.settings import LogSettings
 
     flags = _engine_flags(engine, server, api_key, gpus, model)
-    flags |= {"formats": formats, "settle": settle, "listen": listen, "state": state}
+    flags |= {"formats": formats, "settle": settle, "listen": listen, "state": state and state.absolute()}
     sources = options.sources("watch", config, flags, folder and folder.expanduser().absolute())
     logs.set_up(LogSettings(level="warning"))
-    shown = effective(sources, sources.load(), find_gpus())
+    with standpoint(sources) as here:
+        shown = effective(here, find_gpus())
     if as_json:
         print(json.dumps(asdict(shown), indent=2))
     else:

@@ -25,6 +25,25 @@ DebugLog = Annotated[Path | None, typer.Option("--debug-log", metavar="FILE", he
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
+def reading_flags(
+    engine: str | None,
+    servers: list[str] | None,
+    key: str | None,
+    gpus: str | None,
+    model: str | None,
+    log: Path | None,
+) -> dict[str, Any]:
+    """The settings behind the options that every command which reads documents takes."""
+    return {
+        "engine": engine,
+        "server.urls": servers,
+        "server.api_key": key,
+        "gpus": gpus,
+        "server.model": model,
+        "log.debug_file": log,
+    }
+
+
 def sources(command: str, config: Path | None, flags: dict[str, Any], folder: Path | None = None) -> "Sources":
     """`flags` has dotted keys, and None for each flag that was not given."""
     from olmwatch.settings.load import Sources

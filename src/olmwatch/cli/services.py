@@ -32,18 +32,8 @@ def watch(
 
     Example: olmwatch watch ~/ocr
     """
-    flags = {
-        "engine": engine,
-        "server.urls": server,
-        "server.api_key": api_key,
-        "gpus": gpus,
-        "server.model": model,
-        "formats": formats,
-        "settle": settle,
-        "listen": listen,
-        "state": state,
-        "log.debug_file": debug_log,
-    }
+    flags = options.reading_flags(engine, server, api_key, gpus, model, debug_log)
+    flags |= {"formats": formats, "settle": settle, "listen": listen, "state": state}
     sources = options.sources("watch", config, flags, folder and folder.expanduser().absolute())
     settings = sources.load()
 

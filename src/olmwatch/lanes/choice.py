@@ -1,5 +1,6 @@
 """Which engine to use, and where to run it."""
 
+import asyncio
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from olmwatch.lanes.gpus import GpuGroup, find_gpus, plan_gpus
 from olmwatch.lanes.lane import LaneState
 from olmwatch.lanes.registry import Entry, Registry
 from olmwatch.lanes.server_lane import ServerLane
+from olmwatch.lanes.throttle import Load
 from olmwatch.lanes.vllm import Supervisor, find_vllm
 from olmwatch.lanes.wire import Garbled
 from olmwatch.meters import Meters
@@ -40,10 +42,20 @@ class Choice:
         where = f" on {', '.join(lane.name for lane in self.lanes)}" if self.lanes else ""
         return f"Engine: {self.name}{where}, because {self.why}."
 
+    async def loads(self) -> list[str]:
+        """What the servers that we share with others are doing just now."""
+        others = [lane for lane in self.lanes if not isinstance(lane, GpuLane)]
+        loads = await asyncio.gather(*map(_load_of, others))
+        return [
+            f"{lane.name} has {count(load.running, 'request')} running and {load.waiting} waiting."
+            for lane, load in zip(others, loads, strict=True)
+            if load
+        ]
+
     def shared_lanes(self) -> dict[str, str]:
         """The URLs that other commands may use. They cannot wake a lane, and are not told our key."""
         return {
-            lane.name: lane.locate() for lane in self.lanes if lane.state is not LaneState.UNLOADED and not lane.has_key
+            lane.name: lane.locate() for lane in self.lanes if lane.state is not LaneState.UNLOADED and not lane.api_key
         }
 
 
@@ -76,7 +88,7 @@ class Chooser:
         entries = Registry(self._settings.runtime).entries()
         usable = (entry for entry in entries if entry.lanes and entry.engine in catalogue.MODEL_ENGINES)
         entry = next((entry for entry in usable if self._asked in (None, entry.engine)), None)
-        return entry and self.lanes_of(entry)
+        return self.lanes_of(entry) if entry else None
 
     def lanes_of(self, entry: Entry) -> Choice:
         """The lanes that another olmwatch is running."""
@@ -137,6 +149,11 @@ class Chooser:
     def _choice(self, engine: str, lanes: Sequence[ServerLane], why: str) -> Choice:
         serving, make = catalogue.MODEL_ENGINES[engine]
         return Choice(make(self._server.model or serving.model, self._settings), lanes, why)
+
+
+async def _load_of(lane: ServerLane) -> Load | None:
+    async with Client(lane.locate(), lane.api_key) as client:
+        return await client.load()
 
 
 def _always(url: str) -> Callable[[], str]:

@@ -40,19 +40,20 @@ class Model:
 
 
 class Client:
-    """Every method may raise Unreachable, Refused or wire.Garbled."""
+    """Its methods raise Unreachable, Refused or wire.Garbled."""
 
     def __init__(self, url: str, api_key: str | None) -> None:
         self.url = url
-        self._session = aiohttp.ClientSession(
-            # uvicorn drops a connection that has been idle for 5 s, and a request sent just then would be lost.
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=3),
-            headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
+        self._api_key = api_key
         self._proxies: dict[str, str | None] = {}
 
     async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            # uvicorn drops a connection that has been idle for 5 s, and a request sent just then would be lost.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=3),
+            headers={"Authorization": f"Bearer {self._api_key}"} if self._api_key else None,
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -76,7 +77,11 @@ class Client:
                 raise
 
     async def load(self) -> Load | None:
-        return wire.parse_load((await self._get(f"{self._root()}/metrics")).decode(errors="replace"))
+        """None, whatever the reason, if the server does not say."""
+        try:
+            return wire.parse_load((await self._get(f"{self._root()}/metrics")).decode(errors="replace"))
+        except (Unreachable, Refused, wire.Garbled):
+            return None
 
     async def chat(self, request: ChatRequest, model: Model, on_token: Callable[[], None]) -> ChatReply:
         """Leaving early, for a loop or by cancellation, closes the connection, which ends the generation."""

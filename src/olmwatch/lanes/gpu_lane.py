@@ -13,6 +13,8 @@ from olmwatch.lanes.vllm import ServerState, Supervisor
 from olmwatch.meters import Meters
 from olmwatch.settings import ServerSettings
 
+FAILED_STARTS = 3
+
 
 class GpuLane(ServerLane):
     def __init__(self, supervisor: Supervisor, settings: ServerSettings, serving: Serving, meters: Meters) -> None:
@@ -29,6 +31,11 @@ class GpuLane(ServerLane):
     @property
     def problem(self) -> str | None:
         return super().problem if self._is_up else self.supervisor.problem
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether it is of no use to wait for it without somebody acting on its `problem`."""
+        return self.supervisor.hopeless or self.supervisor.failed_starts >= FAILED_STARTS
 
     @property
     def _is_up(self) -> bool:

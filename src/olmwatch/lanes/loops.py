@@ -27,6 +27,7 @@ TABLE_ROWS = 300
 ROW_CELLS = 150
 NUMBERS = 1500
 PROSE_CHARACTERS = 8_000
+LINES_OF_ONE_SENTENCE = 5_000  # Characters: every line of a typed page.
 PAGE_CHARACTERS = 15_000
 COLUMN_WIDTH = 25  # Characters. A shorter line takes up this much of the page all the same.
 
@@ -84,7 +85,7 @@ def _no_page_holds(run: Run) -> bool:
     if cells := run.count(_CELL):
         return cells > ROW_CELLS
     if lines := run.count(_LINE_END):
-        room = PROSE_CHARACTERS if run.is_prose and _drones(run) else PAGE_CHARACTERS
+        room = LINES_OF_ONE_SENTENCE if run.is_prose and _drones(run) else PAGE_CHARACTERS
         return max(run.characters, lines * COLUMN_WIDTH) > room
     # What is left is one endless line.
     if run.is_prose:

@@ -12,6 +12,8 @@ from typing import IO
 
 from loguru import logger
 
+from olmwatch.settings.load import state_home
+
 SYSTEM_FOLDER = Path("/run/olmwatch")
 
 
@@ -85,4 +87,4 @@ def _own_folder() -> Path:
     if runtime := os.environ.get("XDG_RUNTIME_DIR"):
         return Path(runtime, "olmwatch")
     # A home folder may be shared among machines, and loopback is not.
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "olmwatch", socket.gethostname())
+    return state_home() / socket.gethostname()

@@ -40,7 +40,7 @@ class ServerLane(Lane[ChatRequest, ChatReply]):
     ) -> None:
         super().__init__(name)
         self.locate = locate  # Its URL, which may be another after it has been away.
-        self.has_key = api_key is not None
+        self.api_key = api_key
         self.load: Load | None = None
         self._settings = settings
         self._serving = serving
@@ -218,7 +218,7 @@ class ServerLane(Lane[ChatRequest, ChatReply]):
         misses = 0
         while True:
             if self._model is not None:
-                before, self.load = self.load, await self._read_load()
+                before, self.load = self.load, await self._client.load()
                 misses = 0 if self.load else misses + 1
                 self._take_in(before)
             if not self._flights:
@@ -227,12 +227,6 @@ class ServerLane(Lane[ChatRequest, ChatReply]):
             await asyncio.sleep(
                 5 if misses >= 3 else 0.1 if is_searching else min(0.5, self._settings.stall_seconds / 4)
             )
-
-    async def _read_load(self) -> Load | None:
-        try:
-            return await self._client.load()
-        except (Unreachable, Refused, Garbled):
-            return None
 
     def _take_in(self, before: Load | None) -> None:
         now = time.monotonic()

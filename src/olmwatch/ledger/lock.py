@@ -12,8 +12,11 @@ from olmwatch.errors import SettingsError
 
 
 @contextlib.contextmanager
-def own_state(state: Path) -> Iterator[None]:
-    """Make the state folder and hold it. The kernel lets go if we are killed, so no lock is ever stale."""
+def own_state(state: Path, guards: str | None = None, patience: float = 1.0) -> Iterator[None]:
+    """Make the state folder and hold it. The kernel lets go if we are killed, so no lock is ever stale.
+
+    `guards` is what the user would say is in use. The `patience` is for a predecessor that was killed a moment ago.
+    """
     if (location := locate(state)).remote:
         raise SettingsError(
             f"the state folder {state} is on a network mount ({location.filesystem}), where SQLite is not safe. "
@@ -27,11 +30,12 @@ def own_state(state: Path) -> Iterator[None]:
             f"cannot use the state folder {state}: {error.strerror}. Name another with --state"
         ) from None
     with lock:
-        patience = time.monotonic() + 1  # For a predecessor that was killed a moment ago.
+        deadline = time.monotonic() + patience
         while not _try_lock(lock.fileno()):
-            if time.monotonic() > patience:
+            if time.monotonic() > deadline:
                 holder = (state / "lock").read_text().strip()
-                raise SettingsError(f"{state} is in use by olmwatch process {holder}. Stop it, or use another --state")
+                way_out = "wait for it" if guards else "use another --state"
+                raise SettingsError(f"{guards or state} is in use by olmwatch process {holder}. Stop it, or {way_out}")
             time.sleep(0.05)
         lock.truncate(0)
         with contextlib.suppress(OSError):  # A full disk is an outage to wait out, not a reason to refuse.

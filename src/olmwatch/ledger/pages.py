@@ -22,10 +22,10 @@ class Pages:
         )
 
     def get(self, sha256: str, recipe: str, token: str) -> dict[int, PageResult]:
-        """What this document may use. Its own results come first, so that a repeated delivery is the same."""
+        """What this document may use. Its own results win, so that a repeated delivery is the same; then the latest."""
         rows = self._db.run(
             "SELECT number, result FROM pages WHERE sha256 = ? AND recipe = ? AND (only_for IS NULL OR only_for = ?) "
-            "ORDER BY only_for IS NOT NULL",
+            "ORDER BY only_for IS NOT NULL, read_at",
             [sha256, recipe, token],
         )
         return {number: _RESULT.validate_json(result) for number, result in rows}

@@ -4,20 +4,25 @@ import hashlib
 import itertools
 import json
 import time
+from typing import Any
 
 from olmocr.version import VERSION as OLMOCR_VERSION
 
-from olmwatch import __version__, names
-from olmwatch.model import Flag
-from olmwatch.outputs.reading import Reading
+from olmwatch import names
+from olmwatch.model import Flag, Reading
+from olmwatch.version import __version__
 
 
 def render(reading: Reading) -> bytes:
-    pages, texts = reading.pages, reading.page_texts()
+    return json.dumps(document(reading), ensure_ascii=False).encode() + b"\n"  # One line, so that `cat` makes JSONL.
+
+
+def document(reading: Reading) -> dict[str, Any]:
+    pages, texts = reading.pages.values(), reading.page_texts()
     text = "".join(texts)
     spans = itertools.pairwise(itertools.accumulate(map(len, texts), initial=0))
     day = time.strftime("%Y-%m-%d", time.localtime(reading.arrived))
-    document = {
+    return {
         "id": hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest(),
         "text": text,
         "source": "olmocr" if reading.engine == "olmocr" else "olmwatch",
@@ -38,13 +43,14 @@ def render(reading: Reading) -> bytes:
             "page-rotations": [page.rotation for page in pages],
         },
         "attributes": {
-            "pdf_page_numbers": [[start, end, number] for number, (start, end) in enumerate(spans, 1)],
+            "pdf_page_numbers": [
+                [start, end, number] for number, (start, end) in zip(reading.pages, spans, strict=True)
+            ],
             "primary_language": [page.language for page in pages],
             "is_rotation_valid": [Flag.ROTATION_UNSURE not in page.flags for page in pages],
             "rotation_correction": [page.rotation_wanted for page in pages],
             "is_table": [page.is_table for page in pages],
             "is_diagram": [page.is_diagram for page in pages],
-            "page_flags": [page.flags for page in pages],
+            "page_flags": [[flag.value for flag in page.flags] for page in pages],
         },
     }
-    return json.dumps(document, ensure_ascii=False).encode() + b"\n"  # One line, so that `cat` makes JSONL of them.

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from olmwatch.model import Reading
 from olmwatch.outputs import dolma, markdown
-from olmwatch.outputs.reading import Reading
 
 
 class Format(NamedTuple):

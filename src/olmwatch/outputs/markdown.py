@@ -1,7 +1,7 @@
 """name.md: the text."""
 
-from olmwatch.outputs.reading import Reading
+from olmwatch.model import Reading
 
 
 def render(reading: Reading) -> bytes:
-    return "".join(reading.page_texts()).encode()
+    return reading.text.encode()

@@ -31,7 +31,7 @@ async def read_members(works: Works, job: Job, archive: Archive, sha256: str) ->
         if origin := whole.origin.member(name, member):
             # The token is the same after a restart, and that is how a finished member is known.
             token = f"{whole.token}-{sha256[:8]}-{index}"
-            members.append((member, Document(whole.door, name, origin, size, whole.arrived, on_end, token)))
+            members.append((member, Document(whole.door, name, origin, size, whole.arrived, on_end, token, whole)))
     if not members:
         raise DocumentError("is an archive with no documents in it. Check that it is the one that was meant.")
 

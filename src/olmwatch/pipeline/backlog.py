@@ -40,7 +40,6 @@ class Job:
     document: Document
     ticket: Ticket
     backlog: "Backlog"
-    archive: str | None = None  # The token of the archive that it came out of.
     is_archive: bool = False
 
     @property
@@ -69,17 +68,20 @@ class Backlog:
         self._crowd = 0
         self._last_added = 0.0
 
-    def add(self, document: Document, archive: Job | None = None) -> None:
+    def add(self, document: Document, age: int | None = None) -> None:
+        """An archive's members have its `age`."""
+        ticket = Ticket((-document.door.priority, self._guess_size(document)), next(_ages) if age is None else age)
+        self.documents[document] = None
+        self._waiting.join(ticket, Job(document, ticket, self))
+        self._changed.set()
+
+    def _guess_size(self, document: Document) -> Size:
         now = time.monotonic()
         self._crowd = self._crowd + 1 if now - self._last_added < 1 else 1
         self._last_added = now
-        size = (
-            Size.LARGE if document.size > SMALL_BYTES else Size.SMALL if self._crowd <= CROWD else Size.ONE_OF_A_CROWD
-        )
-        ticket = Ticket((-document.door.priority, size), archive.ticket.age if archive else next(_ages))
-        self.documents[document] = None
-        self._waiting.join(ticket, Job(document, ticket, self, archive.document.token if archive else None))
-        self._changed.set()
+        if document.door.in_order or document.size > SMALL_BYTES:
+            return Size.LARGE
+        return Size.SMALL if self._crowd <= CROWD else Size.ONE_OF_A_CROWD
 
     def counted(self, job: Job, pages: int, may_give_way: bool) -> None:
         """Rank a document by its pages, now that they are known. Raises GiveWay if that costs it its turn."""
@@ -127,6 +129,7 @@ class Backlog:
             self._waiting.join(job.ticket, job)
         else:
             del self.documents[job.document]
+            job.document.door.observer(job.document)
             job.document.on_end(job.document)
         finally:
             self._active.remove(job)

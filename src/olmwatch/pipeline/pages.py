@@ -19,22 +19,27 @@ MOST_UNDRAWABLE = 4
 
 
 class PageReading:
-    def __init__(self, works: Works, job: Job, record: Record, sha256: str, prepared: Prepared) -> None:
+    def __init__(
+        self, works: Works, job: Job, record: Record, sha256: str, prepared: Prepared, numbers: list[int]
+    ) -> None:
         self._works = works
         self._job = job
         self._document = job.document
         self._record = record
         self._sha256 = sha256
         self._prepared = prepared
+        self._numbers = numbers
         self._recipe = works.reader.engine.recipe
         self._results: dict[int, PageResult] = {}
         self._undrawable = 0
 
-    async def run(self) -> list[PageResult]:
-        numbers = range(1, self._prepared.pages + 1)
+    async def run(self) -> dict[int, PageResult]:
+        numbers = self._numbers
         async with self._works.content_lock(self._sha256):
-            for number, result in self._works.ledger.pages.get(self._sha256, self._recipe, self._record.token).items():
-                self._add(number, result, "reused")
+            if self._document.door.reuse:
+                known = self._works.ledger.pages.get(self._sha256, self._recipe, self._record.token)
+                for number in known.keys() & numbers:
+                    self._add(number, known[number], "reused")
             await self._read([number for number in numbers if number not in self._results])
         if self._is_hopeless:
             raise DocumentError(
@@ -43,12 +48,12 @@ class PageReading:
             )
         if len(self._results) < len(numbers):
             raise Withdrawn("it has been taken out of the inbox")
-        return [replace(result := self._results[n], flags=result.flags + self._prepared.flags) for n in numbers]
+        return {n: replace(self._results[n], flags=self._results[n].flags + self._prepared.flags) for n in numbers}
 
     @property
     def _is_hopeless(self) -> bool:
-        many = self._undrawable >= MOST_UNDRAWABLE and 2 * self._undrawable > self._prepared.pages
-        none_yet = self._undrawable == len(self._results) >= min(MOST_UNDRAWABLE, self._prepared.pages)
+        many = self._undrawable >= MOST_UNDRAWABLE and 2 * self._undrawable > len(self._numbers)
+        none_yet = self._undrawable == len(self._results) >= min(MOST_UNDRAWABLE, len(self._numbers))
         return many or none_yet
 
     async def _read(self, numbers: list[int]) -> None:

@@ -18,7 +18,6 @@ from olmwatch.pages.page import Page
 
 NOBODY = "none"  # The engine of a page that none was given.
 TEXT_LAYER = "text-layer"
-USEFUL_LAYER = 20  # Characters. Less than this is a stamp or a page number on a scan.
 
 
 class Reader(Generic[RequestT, ReplyT]):
@@ -76,13 +75,16 @@ class Reader(Generic[RequestT, ReplyT]):
         return replace(result, flags=flags + result.flags)
 
     async def _second_best(self, page: Page, ticket: Ticket) -> PageResult:
-        layer = ""
+        """The embedded engine, which uses a text layer that it can confirm; or the bare layer, if that has far more."""
+        layer, read = "", None
         try:
             layer = (await page.text_layer()).strip()
-            if len(layer) < USEFUL_LAYER and self._understudy is not None:
-                return await self._understudy.ask_engine(page, ticket)
+            if self._understudy is not None:
+                read = await self._understudy.ask_engine(page, ticket)
         except PageError as error:
             logger.debug(f"{page.ref}: {error}")
+        if read is not None and 2 * len(read.text) >= len(layer):
+            return read
         return PageResult(layer, TEXT_LAYER) if layer else PageResult("", NOBODY, flags=(Flag.UNREADABLE,))
 
 

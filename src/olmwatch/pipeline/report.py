@@ -1,7 +1,7 @@
 """What people are told about a document."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from loguru import logger
@@ -21,11 +21,11 @@ def reason(record: Record) -> bytes:
     ).encode()
 
 
-def summary(pages: Sequence[PageResult]) -> str:
-    doubtful = [number for number, page in enumerate(pages, 1) if page.flags]
+def summary(pages: Mapping[int, PageResult]) -> str:
+    doubtful = [number for number, page in pages.items() if page.flags]
     if not doubtful:
         return count(len(pages), "page")
-    flags = ", ".join(dict.fromkeys(flag for page in pages for flag in page.flags))
+    flags = ", ".join(dict.fromkeys(flag for page in pages.values() for flag in page.flags))
     listed = ", ".join(map(str, doubtful[:8])) + (", ..." if len(doubtful) > 8 else "")
     return f"{count(len(pages), 'page')}; check page {listed} ({flags})"
 

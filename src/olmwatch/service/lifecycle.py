@@ -4,10 +4,12 @@ import asyncio
 import os
 import signal
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 from loguru import logger
 from sdnotify import SystemdNotifier
+
+T = TypeVar("T")
 
 BEAT = 2.0  # Seconds, unless the watchdog wants it oftener.
 
@@ -35,10 +37,10 @@ class Systemd:
             await asyncio.sleep(min(BEAT, watchdog / 3 or BEAT))
 
 
-def run_until_stopped(service: Callable[[Systemd], Coroutine[Any, Any, None]]) -> None:
-    """Run the service until SIGTERM or Ctrl-C, which cancel it. Nothing needs finishing first: see `pipeline.life`."""
+def run_until_stopped(service: Callable[[Systemd], Coroutine[Any, Any, T]]) -> T | None:
+    """None if SIGTERM or Ctrl-C cancelled it. Nothing needs finishing first: see `pipeline.life`."""
 
-    async def main() -> None:
+    async def main() -> T | None:
         systemd = Systemd()
         task = asyncio.create_task(service(systemd))
 
@@ -51,7 +53,6 @@ def run_until_stopped(service: Callable[[Systemd], Coroutine[Any, Any, None]]) -
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop)
         await asyncio.wait([task])
-        if not task.cancelled():
-            task.result()
+        return None if task.cancelled() else task.result()
 
-    asyncio.run(main())
+    return asyncio.run(main())

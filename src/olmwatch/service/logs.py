@@ -27,7 +27,9 @@ def set_up(settings: LogSettings) -> None:
     else:
         layout = "<dim>{time:YYYY-MM-DD HH:mm:ss}</dim> <level>{message}</level>"
         logger.level("INFO", color="")
-        logger.add(sys.stderr, level=level, format=layout, backtrace=False, diagnose=False)
+        logger.add(
+            _to_console, colorize=sys.stderr.isatty(), level=level, format=layout, backtrace=False, diagnose=False
+        )
     if settings.debug_file is not None:
         try:
             logger.add(
@@ -51,6 +53,10 @@ def _keep_to_one_line(record: "Record") -> None:
 def _stderr_is_journal() -> bool:
     stderr = os.fstat(2)
     return os.environ.get("JOURNAL_STREAM") == f"{stderr.st_dev}:{stderr.st_ino}"
+
+
+def _to_console(message: "Message") -> None:
+    print(message, end="", file=sys.stderr, flush=True)  # Whatever it is just now: a progress bar stands in for it.
 
 
 def _to_journal(message: "Message") -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from olmwatch import __version__, names
+from olmwatch import names
 from olmwatch.doors import State
 from olmwatch.lanes.gpu_lane import GpuLane
 from olmwatch.lanes.lane import Lane
@@ -17,6 +17,7 @@ from olmwatch.lanes.server_lane import ServerLane
 from olmwatch.pipeline.works import Works
 from olmwatch.service.post import Post
 from olmwatch.service.status import DocumentStatus, InboxStatus, LaneStatus, Status, TreeStatus
+from olmwatch.version import __version__
 
 MOST_LISTED = 50
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from pathlib import Path
 
 from loguru import logger
@@ -10,22 +9,13 @@ from loguru import logger
 from olmwatch.errors import Outage
 from olmwatch.lanes.choice import Choice
 from olmwatch.lanes.registry import Entry, Registry
-from olmwatch.ledger import Ledger
-
-DAY = 86400
-ROWS_AT_ONCE = 200  # So that the loop is never held for long.
+from olmwatch.ledger import DAY, Ledger
 
 
 async def keep_pruning(ledger: Ledger, text_days: float, history_days: float) -> None:
     while True:
         try:
-            pruned = 0
-            for table, days in ((ledger.pages, text_days), (ledger.documents, history_days)):
-                while rows := table.prune(time.time() - days * DAY, ROWS_AT_ONCE):
-                    pruned += rows
-                    await asyncio.sleep(0.01)
-            if pruned:
-                ledger.database.shrink()
+            await ledger.prune(text_days, history_days)
         except Outage as outage:
             logger.debug(f"Not pruning now: {outage}")
         await asyncio.sleep(min(max(text_days * DAY / 10, 2), 3600))

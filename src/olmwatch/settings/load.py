@@ -17,7 +17,7 @@ from olmwatch.errors import SettingsError
 from olmwatch.settings.schema import InboxRules, InboxSettings, Settings
 from olmwatch.settings.values import read_text
 
-COMMANDS = ("watch", "serve")  # Each may have a section of its own in the file.
+COMMANDS = ("watch", "serve", "run", "images", "pipeline")  # Each may have a section of its own in the file.
 SYSTEM_CONFIG = Path("/etc/olmwatch/olmwatch.toml")
 PATH_KEYS = {"path", "outbox", "done", "failed", "state", "runtime", "passwords_file", "api_key_file", "debug_file"}
 
@@ -49,6 +49,7 @@ class Sources:
     config: Path | None
     flags: Table
     folder: Path | None = None  # The DIR of `watch DIR`.
+    flags_are: str = "the command line"
 
     def load(self) -> Settings:
         layers, sections = self._read()
@@ -73,7 +74,7 @@ class Sources:
 
     def _read(self) -> tuple[list[Layer], dict[str, Layer]]:
         sections: dict[str, Layer] = {}
-        layers = [Layer("the command line", self.flags), Layer("the environment", _from_environment())]
+        layers = [Layer(self.flags_are, self.flags), Layer("the environment", _from_environment())]
         if (file := self.file()) is not None:
             table = _anchored(_read_toml(file), file.absolute().parent)
             present = [name for name in COMMANDS if isinstance(table.get(name), dict)]
@@ -95,7 +96,11 @@ def state_folder(settings: Settings) -> Path:
         return settings.state
     if given_by_systemd := os.environ.get("STATE_DIRECTORY"):
         return Path(given_by_systemd.split(":")[0])
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "olmwatch/watch"
+    return state_home() / "watch"
+
+
+def state_home() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "olmwatch"
 
 
 class _Environment(Settings, BaseSettings):

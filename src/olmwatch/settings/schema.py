@@ -49,6 +49,7 @@ class ServerSettings(Section):
     stall_seconds: Seconds = 120.0
     max_concurrency: PositiveInt = 256
     poll_interval: Seconds = 2.0
+    reach_seconds: Seconds = 10.0
     # Servers that somebody else runs.
     urls: Annotated[tuple[ServerUrl, ...], CommaList] = ()
     api_key: SecretStr | None = None

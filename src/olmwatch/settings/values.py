@@ -13,8 +13,14 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, Pl
 
 
 def read_text(path: Path) -> str:
-    """A text file as any editor saves it: UTF-8 or UTF-16, with or without a byte order mark or CRLF."""
-    data = path.read_bytes()
+    return decode_text(path.read_bytes(), str(path))
+
+
+def decode_text(data: bytes, file: str, names: bool = False) -> str:
+    """Text as any editor saves it: UTF-8 or UTF-16, with or without a byte order mark or CRLF.
+
+    A list of file `names` need not be UTF-8, since names need not be.
+    """
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
     elif b"\0" in data[:2]:
@@ -22,10 +28,11 @@ def read_text(path: Path) -> str:
     else:
         encoding = "utf-8-sig"
     try:
-        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        text = data.decode(encoding, "surrogateescape" if names else "strict")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line} of {path} is not UTF-8. Save the file as UTF-8") from None
+        raise ValueError(f"line {line} of {file} is not UTF-8. Save the file as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _comma_list(value: Any) -> Any:

@@ -4,8 +4,8 @@ from fastapi import FastAPI, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from olmwatch import __version__
 from olmwatch.service.daemon import Daemon
+from olmwatch.version import __version__
 
 
 def make_app(daemon: Daemon) -> FastAPI:

@@ -1,0 +1,111 @@
+"""The Storage that is this machine's folders."""
+
+import contextlib
+import os
+import stat
+import uuid
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from olmwatch.batch.storage import MANIFEST_FOLDER, Found
+from olmwatch.disk.folder import Access, Folder
+from olmwatch.disk.identity import Identities
+from olmwatch.disk.tree import Tree
+from olmwatch.doors import Destination
+from olmwatch.errors import SettingsError
+from olmwatch.model import Stamp
+from olmwatch.outputs.folder import FolderDestination
+
+
+class LocalStorage:
+    looking_is_cheap = True
+
+    def __init__(self, access: Access) -> None:
+        self._access = access
+
+    def absolute(self, location: str) -> str:
+        return os.path.abspath(os.path.expanduser(location))
+
+    def file(self, location: str) -> Found | None:
+        try:
+            found = os.stat(location)
+        except PermissionError as error:
+            raise SettingsError(f"{location}: {error.strerror}") from None
+        except (OSError, ValueError):
+            return None
+        if not stat.S_ISREG(found.st_mode):
+            return None
+        return Found(location, found.st_size, "-".join(map(str, Stamp.of(found))))
+
+    def below(self, folder: str, depth: int | None = None) -> Iterator[Found]:
+        """Links to files are followed. Links to folders are not, since they can go round in circles."""
+
+        def refuse(error: OSError) -> None:
+            if isinstance(error, PermissionError) and os.path.basename(error.filename) != "lost+found":
+                raise SettingsError(f"{error.filename}: {error.strerror}. Name only folders that this user may read")
+
+        for parent, folders, files in os.walk(folder, onerror=refuse):
+            at_the_bottom = depth is not None and len(Path(parent).parts) - len(Path(folder).parts) + 1 >= depth
+            folders[:] = [] if at_the_bottom else [name for name in folders if not name.startswith(".")]
+            yield from filter(None, (self.file(os.path.join(parent, name)) for name in files))
+
+    def open(self, location: str) -> BinaryIO:
+        return open(location, "rb")
+
+    def out(self, location: str, state: Path) -> "LocalOut":
+        try:
+            os.makedirs(os.path.join(location, MANIFEST_FOLDER), exist_ok=True)
+        except OSError as error:
+            raise SettingsError(f"cannot write results to {location}: {error.strerror}") from None
+        if not all(os.access(os.path.join(location, name), os.W_OK) for name in ("", MANIFEST_FOLDER)):
+            raise SettingsError(f"cannot write results to {location}: Permission denied")
+        identities = Identities(state)
+        identities.forget(Path(location))  # It has just been named, so whatever is there now is what is meant.
+        return LocalOut(Tree("out", Path(location), identities, self._access))
+
+
+class LocalOut:
+    def __init__(self, tree: Tree) -> None:
+        self.location = str(tree.path)
+        self._tree = tree
+        self._part = f"manifest-{uuid.uuid4().hex}.jsonl"
+
+    def destination(self, replaceable: Collection[str]) -> Destination:
+        return FolderDestination(self._tree, replaceable)
+
+    async def existing(self, paths: Collection[str]) -> set[str]:
+        return await self._tree.run(lambda root: {path for path in paths if os.access(path, os.F_OK, dir_fd=root.fd)})
+
+    async def read_manifest(self) -> Mapping[str, bytes]:
+        def read(root: Folder) -> dict[str, bytes]:
+            parts = {}
+            with root.mirror(PurePosixPath(MANIFEST_FOLDER)) as folder:
+                for name in os.listdir(folder.fd):
+                    with contextlib.suppress(FileNotFoundError), folder.open(name) as part:
+                        parts[name] = part.read()
+            return parts
+
+        return await self._tree.run(read)
+
+    async def add_to_manifest(self, lines: bytes) -> None:
+        def add(root: Folder) -> None:
+            with root.mirror(PurePosixPath(MANIFEST_FOLDER)) as folder:
+                flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
+                with open(os.open(self._part, flags, 0o666, dir_fd=folder.fd), "ab") as part:
+                    is_new = part.tell() == 0
+                    part.write(b"\n" + lines)  # The newline ends whatever a full disk cut short.
+                    part.flush()
+                    os.fsync(part.fileno())
+                if is_new:
+                    folder.sync()
+
+        await self._tree.run(add)
+
+    async def remove_from_manifest(self, parts: Collection[str]) -> None:
+        def remove(root: Folder) -> None:
+            with root.mirror(PurePosixPath(MANIFEST_FOLDER)) as folder:
+                for name in parts:
+                    folder.remove(name)
+
+        await self._tree.run(remove)

@@ -1,0 +1,102 @@
+"""The record, under --out, of what has been finished and which files are ours. docs/batch.md gives its format."""
+
+import asyncio
+import contextlib
+import json
+import time
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import PurePosixPath
+
+from olmwatch import names
+from olmwatch.batch.storage import Out
+from olmwatch.errors import SettingsError
+
+FORMAT = 1
+MOST_PARTS = 32  # With more, they are merged into one.
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    source: str
+    name: str  # The path of its results under --out, without a suffix.
+    sha256: str | None = None
+    version: str = ""
+    settings: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)  # SHA-256 by path.
+    replaces: list[str] = field(default_factory=list)  # The SHA-256 of earlier files, until `files` are all written.
+    finished: bool = False
+    archive: str | None = None  # The source that it came out of.
+    at: float = 0.0
+
+    @property
+    def ours(self) -> set[str]:
+        """A file that somebody has edited since is no longer ours."""
+        return {*self.files.values(), *self.replaces}
+
+
+class Manifest:
+    def __init__(self, out: Out) -> None:
+        self.entries: dict[str, Entry] = {}
+        self._out = out
+        self._owners: dict[str, str] = {}  # Sources by folded name.
+        self._members: defaultdict[str, set[str]] = defaultdict(set)
+        self._unwritten: list[Entry] = []
+        self._writing = asyncio.Lock()
+
+    async def load(self) -> None:
+        parts = await self._out.read_manifest()
+        entries = [
+            entry for name, part in parts.items() for line in part.split(b"\n") if (entry := self._parse(line, name))
+        ]
+        for entry in sorted(entries, key=lambda entry: entry.at):
+            self.remember(entry)
+        if len(parts) > MOST_PARTS:
+            await self._out.add_to_manifest(_lines(list(self.entries.values())))
+            await self._out.remove_from_manifest(parts)
+
+    def owner(self, name: PurePosixPath) -> Entry | None:
+        """Whose results have this name, or will."""
+        entry = self.entries.get(self._owners.get(_key(name), ""))
+        return entry if entry and _key(PurePosixPath(entry.name)) == _key(name) else None
+
+    def members(self, archive: str) -> list[Entry]:
+        return [entry for source in self._members.get(archive, ()) if (entry := self.entries.get(source))]
+
+    def remember(self, entry: Entry) -> None:
+        """For this run only. An entry that has moved to a new source takes the name, and the files, from the old."""
+        if (earlier := self.owner(PurePosixPath(entry.name))) and earlier.source != entry.source:
+            del self.entries[earlier.source]
+        self.entries[entry.source] = entry
+        self._owners[_key(PurePosixPath(entry.name))] = entry.source
+        if entry.archive is not None:
+            self._members[entry.archive].add(entry.source)
+
+    async def record(self, *entries: Entry) -> None:
+        """Durably. Entries that come while a write is under way share the next one."""
+        for entry in entries:
+            earlier = self.entries.get(entry.source)
+            stamped = replace(entry, at=max(time.time(), earlier.at + 0.001 if earlier else 0))  # Clocks can go back.
+            self.remember(stamped)
+            self._unwritten.append(stamped)
+        async with self._writing:
+            if batch := list(self._unwritten):
+                await self._out.add_to_manifest(_lines(batch))
+                del self._unwritten[: len(batch)]
+
+    def _parse(self, line: bytes, part: str) -> Entry | None:
+        """None for a line that a crash cut short."""
+        with contextlib.suppress(ValueError, TypeError, KeyError):
+            stored = json.loads(line)
+            if stored["format"] > FORMAT:
+                raise SettingsError(f"{self._out.location}: {part} was written by a newer olmwatch. Upgrade this one")
+            return Entry(**{each.name: stored[each.name] for each in fields(Entry) if each.name in stored})
+        return None
+
+
+def _lines(entries: list[Entry]) -> bytes:
+    return "".join(json.dumps({"format": FORMAT} | asdict(entry)) + "\n" for entry in entries).encode()
+
+
+def _key(name: PurePosixPath) -> str:
+    return str(name.parent / names.folded(name.name))

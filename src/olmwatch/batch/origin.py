@@ -1,0 +1,73 @@
+"""The Origin of a batch's document. Sources are never changed, so there is nothing to put away."""
+
+import hashlib
+import os
+from collections import Counter
+from pathlib import Path, PurePosixPath
+
+from olmwatch.batch.sources import Input
+from olmwatch.disk.threads import in_thread
+from olmwatch.doors import Copy, Origin, Receipt
+from olmwatch.errors import DocumentError
+from olmwatch.intake.copying import copy_and_hash
+from olmwatch.intake.ignore import Ignore
+from olmwatch.intake.unpacked import Unpacked
+from olmwatch.pages.prepared import Member, too_large
+
+
+class Source:
+    gone = False
+
+    def __init__(self, given: Input, ignore: Ignore) -> None:
+        self.source = given.found.location
+        self.version = given.found.version
+        self._input = given
+        self._ignore = ignore
+        self._members: Counter[tuple[str, ...]] = Counter()
+
+    async def fetch(self, into: Path, limit: int) -> Copy:
+        def copy() -> Copy:
+            try:
+                with self._input.storage.open(self.source) as file:
+                    if (size := file.seek(0, os.SEEK_END)) > limit:
+                        raise DocumentError(too_large(limit))
+                    file.seek(0)
+                    return Copy(copy_and_hash(file, into, size), size)
+            except FileNotFoundError:
+                raise DocumentError("is no longer there.") from None
+            except PermissionError:
+                raise DocumentError("may not be read by this user. Change its permissions.") from None
+            except OSError as error:
+                raise DocumentError(f"could not be read: {error.strerror}. Check the disk, and run again.") from None
+
+        return await in_thread(copy)
+
+    async def newer(self, sha256: str, into: Path, limit: int) -> bool:
+        return False  # The next run sees that.
+
+    async def has_place(self, stem: str, failed: bool) -> bool:
+        return True
+
+    async def retire(self, receipt: Receipt) -> None:
+        pass
+
+    def member(self, name: PurePosixPath, member: Member) -> Origin | None:
+        if self._ignore.path("/".join(member.parts)):
+            return None
+        origin = Unpacked(self.source, name, member, None)
+        self._members[member.parts] += 1
+        if (namesakes := self._members[member.parts]) > 1:  # Or its results would replace those of the first.
+            origin.source += f"::{namesakes}"
+        return origin
+
+
+def sha256_of(given: Input) -> str | None:
+    """Blocks."""
+    digest = hashlib.sha256()
+    try:
+        with given.storage.open(given.found.location) as file:
+            while chunk := file.read(1 << 20):
+                digest.update(chunk)
+    except OSError:
+        return None
+    return digest.hexdigest()

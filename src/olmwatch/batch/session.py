@@ -1,0 +1,154 @@
+"""The pipeline, for as long as a batch lasts."""
+
+import asyncio
+import contextlib
+import functools
+import hashlib
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Collection, Iterable, Mapping
+from pathlib import Path, PurePosixPath
+
+from loguru import logger
+
+from olmwatch.batch.origin import Source
+from olmwatch.batch.sources import Input
+from olmwatch.concurrency import task_group, wait
+from olmwatch.disk import threads
+from olmwatch.doors import Destination, Document, Door
+from olmwatch.errors import NoEngine
+from olmwatch.intake.ignore import Ignore
+from olmwatch.lanes.choice import Choice
+from olmwatch.lanes.gpu_lane import GpuLane
+from olmwatch.lanes.lane import LaneState
+from olmwatch.lanes.server_lane import ServerLane
+from olmwatch.lanes.vllm import ServerState
+from olmwatch.ledger import Database, Ledger
+from olmwatch.meters import Meters
+from olmwatch.model import ALL_PAGES, PageSelection
+from olmwatch.pipeline.backlog import Backlog
+from olmwatch.pipeline.life import live
+from olmwatch.pipeline.works import Works
+from olmwatch.settings import Settings, secrets
+
+LOOK_AHEAD = 64  # Documents in the backlog beyond those that may be active.
+
+
+class Nowhere:
+    """The Destination of what the door takes from the Document itself."""
+
+    stem = None
+
+    async def holds_any(self, folder: PurePosixPath, names: Collection[str]) -> bool:
+        return False
+
+    async def publish(self, folder: PurePosixPath, files: Mapping[str, bytes], token: str) -> None:
+        pass
+
+
+class Session:
+    """Made by `opened`. No worker or server is started until there is a document for it."""
+
+    def __init__(self, settings: Settings, choice: Choice, works: Works) -> None:
+        self.settings = settings
+        self.choice = choice
+        self.works = works
+        self.ignore = Ignore(settings.ignore)
+        self.backlog = Backlog(functools.partial(live, works), works.reader.scheduler.window, works.limits)
+
+    def door(
+        self,
+        observer: Callable[[Document], None],
+        results: Callable[[Document], Destination] | None = None,
+        pages: PageSelection = ALL_PAGES,
+        reuse: bool = True,
+    ) -> Door:
+        """With no `results`, nothing is written: the observer takes each `Document.reading` or `.error`."""
+        return Door(
+            name="batch",
+            results=results or (lambda _: Nowhere()),
+            failures=Nowhere(),
+            formats=self.settings.formats if results else (),
+            passwords=secrets.passwords(self.settings),
+            pages=pages,
+            reuse=reuse,
+            in_order=True,
+            observer=observer,
+        )
+
+    async def read(self, door: Door, inputs: Iterable[Input] | AsyncIterable[Input]) -> None:
+        """Returns when all have ended. Inputs are drawn only as there is room. Call it once. Raises NoEngine."""
+        one_has_ended = asyncio.Event()
+        room = self.works.limits.active_documents + LOOK_AHEAD
+        async with contextlib.AsyncExitStack() as stack:
+            started = False
+            async for given in _each(inputs):
+                if not started:
+                    started = True
+                    await stack.enter_async_context(self._running())
+                self.backlog.add(self._document(door, given, lambda _: one_has_ended.set()))
+                while len(self.backlog.documents) >= room:
+                    await wait(one_has_ended, None)
+            while self.backlog.documents:
+                await wait(one_has_ended, None)
+
+    def _document(self, door: Door, given: Input, on_end: Callable[[Document], None]) -> Document:
+        # The same token in each run, so that a draft which a crash left under --out is cleared away.
+        token = hashlib.sha256(ascii(given.found.location).encode()).hexdigest()[:32]
+        self.works.ledger.documents.forget(token)
+        return Document(door, given.name, Source(given, self.ignore), given.found.size, time.time(), on_end, token)
+
+    @contextlib.asynccontextmanager
+    async def _running(self) -> AsyncIterator[None]:
+        async with self.works.running(), task_group() as group:
+            for line in await self.choice.loads():
+                logger.info(line)
+            tasks = [group.create_task(self.backlog.run()), group.create_task(self._insist_on_an_engine())]
+            yield
+            for task in tasks:
+                task.cancel()
+
+    async def _insist_on_an_engine(self) -> None:
+        """The service waits for a server for ever. Somebody at a terminal would rather hear that there is none."""
+        lanes, hope_at = self.choice.lanes, time.monotonic()
+        while lanes and not self.works.reader.scheduler.has_worked:
+            if any(map(_gives_hope, lanes)):
+                hope_at = time.monotonic()
+            elif time.monotonic() - hope_at > self.settings.server.reach_seconds or all(map(_has_given_up, lanes)):
+                raise NoEngine("\n".join(dict.fromkeys(str(lane.problem) for lane in lanes)))
+            await asyncio.sleep(0.1)
+
+
+@contextlib.asynccontextmanager
+async def opened(settings: Settings, choice: Choice, meters: Meters, state: Path) -> AsyncIterator[Session]:
+    """`state` is the caller's to hold: see `batch.state`."""
+    with contextlib.closing(Database(state)) as database:
+        works = Works(settings, choice, state, Ledger(database), meters)
+        # Pages are kept by content, and what was delivered is in the manifest, so these have nothing to add.
+        for record in works.ledger.documents.unfinished():
+            works.ledger.documents.forget(record.token)
+        works.spool.keep_only(())
+        await works.ledger.prune(settings.keep_text_days, history_days=0)
+        try:
+            yield Session(settings, choice, works)
+        finally:
+            await threads.let_finish(3)
+            works.spool.keep_only(())
+        await works.ledger.prune(settings.keep_text_days, history_days=0)
+
+
+def _has_given_up(lane: ServerLane) -> bool:
+    return isinstance(lane, GpuLane) and lane.is_hopeless
+
+
+def _gives_hope(lane: ServerLane) -> bool:
+    is_restarting = isinstance(lane, GpuLane) and lane.supervisor.state is not ServerState.READY
+    return not _has_given_up(lane) and (is_restarting or lane.state is not LaneState.DOWN)
+
+
+async def _each(inputs: Iterable[Input] | AsyncIterable[Input]) -> AsyncIterator[Input]:
+    if isinstance(inputs, AsyncIterable):
+        async for given in inputs:
+            yield given
+    else:
+        for given in inputs:
+            yield given

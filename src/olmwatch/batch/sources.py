@@ -1,0 +1,141 @@
+"""From what was named on the command line to the documents that it stands for. All of it blocks."""
+
+import contextlib
+import fnmatch
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from olmwatch import names
+from olmwatch.batch.places import Places
+from olmwatch.batch.storage import Found, Storage
+from olmwatch.errors import SettingsError
+from olmwatch.intake.ignore import Ignore
+from olmwatch.pages.kinds import PICTURES, Kind
+from olmwatch.pages.sniff import sniff
+from olmwatch.settings.values import decode_text
+
+_WILDCARD = re.compile(r"[*?\[]")
+_PICTURE_NAMES = r"png|jpe?g|jfif|mpo|tiff?|webp|bmp|gif|jp2|j2k|jpx|heic|heif|avif"
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    found: Found
+    name: PurePosixPath  # What its results mirror.
+    storage: Storage
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    """Which of the files in a folder to take. One that is named by itself is always taken."""
+
+    names: re.Pattern[str]
+    kinds: frozenset[Kind]  # For a file whose name says otherwise, or nothing.
+    description: str
+
+
+DOCUMENTS = Wanted(
+    re.compile(rf"\.(pdf|{_PICTURE_NAMES}|zip|cbz|tar|tgz|tar\.(gz|bz2|xz))\Z", re.IGNORECASE),
+    frozenset({Kind.PDF, *PICTURES}),
+    "PDF, picture or archive",
+)
+ONLY_PICTURES = Wanted(re.compile(rf"\.({_PICTURE_NAMES})\Z", re.IGNORECASE), PICTURES, "picture")
+
+
+class Finder:
+    def __init__(self, places: Places, ignore: Ignore, wanted: Wanted = DOCUMENTS) -> None:
+        self.passed_over: list[str] = []  # Files in folders that are not wanted.
+        self._places = places
+        self._ignore = ignore
+        self._wanted = wanted
+
+    def find(self, sources: Iterable[str]) -> list[Input]:
+        """Each document once, in the order named. Raises SettingsError, naming every source that matches nothing."""
+        inputs: dict[str, Input] = {}
+        mistakes = []
+        for spellings, where in self._with_lists_opened(sources):
+            found = next(filter(None, (list(self._expand(spelling)) for spelling in spellings)), [])
+            if not found:
+                mistakes.append(f"{where}{spellings[0]} matches no {self._wanted.description}")
+            for each in found:
+                inputs.setdefault(each.found.location, each)
+        if mistakes:
+            more = [f"and {len(mistakes) - 20:,} more"] if len(mistakes) > 20 else []
+            raise SettingsError("\n".join(mistakes[:20] + more))
+        return list(inputs.values())
+
+    def _with_lists_opened(self, sources: Iterable[str]) -> Iterator[tuple[Sequence[str], str]]:
+        """Each source as the ways in which it may be meant, and where it was written."""
+        for source in sources:
+            storage = self._places.of(source)
+            if not (source.lower().endswith(".txt") and storage.file(location := storage.absolute(source))):
+                yield [source], ""
+                continue
+            try:
+                with storage.open(location) as file:
+                    lines = decode_text(file.read(), source, names=True).split("\n")
+            except (OSError, ValueError) as error:
+                raise SettingsError(f"cannot read the list {source}: {error}") from None
+            entries = [
+                (number, line) for number, line in enumerate(lines, 1) if line.strip()[:2].strip() not in ("", "#")
+            ]
+            if not entries:
+                raise SettingsError(f"the list {source} is empty")
+            for number, line in entries:
+                yield _spellings(line, os.path.dirname(location)), f"{source}, line {number}: "
+
+    def _expand(self, source: str) -> Iterator[Input]:
+        storage = self._places.of(source)
+        location = storage.absolute(source)
+        if found := storage.file(location):
+            yield Input(found, PurePosixPath(os.path.basename(location)), storage)
+            return
+        folder, pattern = location, None
+        files = sorted(storage.below(folder))  # First, because a folder may be called "2026 [old]".
+        if not files and _WILDCARD.search(source):
+            folder, pattern = _split_glob(source, storage)
+            files = sorted(storage.below(folder, depth=None if "**" in pattern else len(pattern)))
+        for found in files:
+            path = found.location.removeprefix(folder).lstrip("/")
+            if (pattern is None or matches(pattern, path.split("/"))) and self._takes(found, path, storage):
+                yield Input(found, PurePosixPath(path), storage)
+
+    def _takes(self, found: Found, path: str, storage: Storage) -> bool:
+        if self._ignore.path(path):
+            return False
+        if self._wanted.names.search(path):
+            return True
+        if storage.looking_is_cheap:
+            with contextlib.suppress(OSError), storage.open(found.location) as file:
+                if sniff(file) in self._wanted.kinds:
+                    return True
+        self.passed_over.append(found.location)
+        return False
+
+
+def matches(pattern: Sequence[str], parts: Sequence[str]) -> bool:
+    """As a shell's glob with globstar: * stays within one name, and ** is any number of folders."""
+    if not pattern or not parts:
+        return not pattern and not parts
+    if pattern[0] == "**":
+        return len(pattern) == 1 or any(matches(pattern[1:], parts[skip:]) for skip in range(len(parts)))
+    return (parts[0] == pattern[0] or fnmatch.fnmatchcase(parts[0], pattern[0])) and matches(pattern[1:], parts[1:])
+
+
+def _split_glob(source: str, storage: Storage) -> tuple[str, list[str]]:
+    parts = source.split("/")
+    first = next(index for index, part in enumerate(parts) if _WILDCARD.search(part))
+    pattern = [part for part in parts[first:] if part not in ("", ".")]
+    return storage.absolute("/".join([*parts[:first], ""]) or "."), pattern + ["**"] * source.endswith("/")
+
+
+def _spellings(line: str, beside: str) -> list[str]:
+    """A line as it stands; without Explorer's quotes and backslashes; and relative to the list instead of to us."""
+    bare = line.strip().removeprefix('"').removesuffix('"')
+    here = [bare, line, bare.replace("\\", "/")]
+    if names.as_unicode(bare) != bare:  # Saved by Notepad as "ANSI", unless the file's own name is like that.
+        here.append(os.fsencode(bare).decode("cp1252", "replace"))
+    return list(dict.fromkeys(here + [os.path.join(beside, each) for each in here if "://" not in each]))

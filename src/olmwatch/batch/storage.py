@@ -1,0 +1,59 @@
+"""Where a batch finds its documents and leaves its results: this machine's folders, or S3."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, Protocol
+
+from olmwatch.doors import Destination
+
+
+class Found(NamedTuple):
+    location: str  # An absolute path, or a URL.
+    size: int
+    version: str  # It changes whenever the content does, and perhaps at other times.
+
+
+class Storage(Protocol):
+    """Every method blocks. Any may raise Outage, or SettingsError if we are not let in."""
+
+    def absolute(self, location: str) -> str: ...
+
+    def file(self, location: str) -> Found | None:
+        """None if there is no file there, though there may be a folder."""
+
+    def below(self, folder: str, depth: int | None = None) -> Iterator[Found]:
+        """The files in a folder and its subfolders, at most `depth` names down. None, if there is no such folder."""
+
+    def open(self, location: str) -> AbstractContextManager[BinaryIO]:
+        """Raises FileNotFoundError or PermissionError."""
+
+    def out(self, location: str, state: Path) -> "Out":
+        """Make sure that results can be written there."""
+
+    @property
+    def looking_is_cheap(self) -> bool:
+        """Whether to look inside a file whose name does not say that it is a document."""
+
+
+class Out(Protocol):
+    """What --out names. Paths are relative to it. Any method may raise Outage."""
+
+    @property
+    def location(self) -> str: ...
+
+    def destination(self, replaceable: Collection[str]) -> Destination:
+        """One to which a file with one of these SHA-256 does not count as being in the way."""
+
+    async def existing(self, paths: Collection[str]) -> set[str]: ...
+
+    async def read_manifest(self) -> Mapping[str, bytes]:
+        """Its parts, by name. Several programs may add to it at once, so each has parts of its own."""
+
+    async def add_to_manifest(self, lines: bytes) -> None:
+        """Durably."""
+
+    async def remove_from_manifest(self, parts: Collection[str]) -> None: ...
+
+
+MANIFEST_FOLDER = ".olmwatch"

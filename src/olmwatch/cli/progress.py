@@ -1,0 +1,81 @@
+"""What a batch shows as it goes and when it ends: a bar on a terminal, and plain lines anywhere else."""
+
+import asyncio
+import contextlib
+import dataclasses
+import json
+import sys
+from collections.abc import AsyncIterator, Mapping
+from typing import TextIO
+
+from loguru import logger
+from rich import progress
+from rich.console import Console
+
+from olmwatch import names
+from olmwatch.batch.tally import Progress, Summary, Tally
+from olmwatch.concurrency import task_group
+from olmwatch.wording import count, duration
+
+SECONDS_BETWEEN_LINES = 10
+
+
+@contextlib.asynccontextmanager
+async def showing(tally: Tally) -> AsyncIterator[None]:
+    async with task_group() as group:
+        display = group.create_task(_bar(tally) if sys.stderr.isatty() else _lines(tally))
+        yield
+        display.cancel()
+
+
+async def _bar(tally: Tally) -> None:
+    columns = [
+        progress.SpinnerColumn(),
+        progress.BarColumn(20),
+        progress.TextColumn("{task.description}", markup=False),
+    ]
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("")
+        while True:
+            now = tally.progress()
+            # One more than can be reached, since Rich stops the spinner for good at a total that was an estimate.
+            bar.update(
+                task, description=_line(now), completed=now.pages_read, total=now.pages_read + now.pages_left + 1
+            )
+            await asyncio.sleep(0.25)
+
+
+async def _lines(tally: Tally) -> None:
+    while True:
+        await asyncio.sleep(SECONDS_BETWEEN_LINES)
+        logger.info(f"Progress: {_line(tally.progress())}")
+
+
+def _line(now: Progress) -> str:
+    line = f"{now.ended:,} of {count(now.total, 'document')}, {now.pages_a_second:.1f} pages/s"
+    if now.waiting_for:
+        return f"{line}; {names.one_line(now.waiting_for)}"
+    return line if now.seconds_left is None else f"{line}, {duration(now.seconds_left)} left"
+
+
+def print_summary(summary: Summary, as_json: bool, file: TextIO) -> None:
+    if as_json:
+        print(json.dumps(dataclasses.asdict(summary), indent=2), file=file)
+        return
+    for source, reason in summary.failed.items():
+        print(names.one_line(f"Failed: {source} {reason}"), file=file)
+    reused = f", {summary.pages_reused:,} of them read before" if summary.pages_reused else ""
+    done, speed = f"{summary.already_done:,} already done", summary.pages / max(summary.seconds, 0.01)
+    rows = {
+        "Documents": f"{summary.documents:,} read, {done}, {len(summary.failed):,} failed",
+        "Pages": f"{summary.pages:,}{reused}",
+        "Flags": _by_kind(summary.flags),
+        "Retries": _by_kind(summary.retries),
+        "Tokens": f"{summary.input_tokens:,} in, {summary.output_tokens:,} out",
+        "Time": f"{duration(summary.seconds)} with {summary.engine}, {speed:.1f} pages/s",
+    }
+    print("\n".join(f"{label:<10} {value}" for label, value in rows.items()), file=file)
+
+
+def _by_kind(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{number:,} {kind}" for kind, number in counts.items()) or "none"
