@@ -11,14 +11,7 @@ from olmwatch.install import quoting
 from olmwatch.lanes.choice import Chooser
 from olmwatch.meters import Meters
 from olmwatch.settings import Settings
-from olmwatch.settings.load import Layer, Sources, Table
-
-
-class _WithoutEnvironment(Sources):
-    """The service will not have the variables of the shell that installs it."""
-
-    def layers(self) -> list[Layer]:
-        return [layer for layer in super().layers() if layer.source != "the environment"]
+from olmwatch.settings.load import Sources, Table
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,13 +22,14 @@ class FirstConfig:
 
 
 def read_config(file: Path) -> Settings:
-    return _WithoutEnvironment("watch", file, {}).load()
+    return Sources("watch", file, {}, with_environment=False).load()
 
 
 def first_config(folder: Path, flags: Table) -> FirstConfig:
     """One inbox in `folder`, the flags that were given, and an engine by name."""
     quoting.literal(folder)
-    settings = _WithoutEnvironment("watch", Path(os.devnull), flags | {"inbox": [{"path": folder / "inbox"}]}).load()
+    values = flags | {"inbox": [{"path": folder / "inbox"}]}
+    settings = Sources("watch", Path(os.devnull), values, with_environment=False).load()
     engine, why = _engine(settings)
     server = settings.server
     lines = [

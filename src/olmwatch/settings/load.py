@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from olmwatch.errors import SettingsError
-from olmwatch.settings.schema import InboxRules, InboxSettings, Settings
+from olmwatch.settings.schema import InboxRules, InboxSettings, LaneSettings, ServerSettings, Settings
 from olmwatch.settings.values import read_text
 
 COMMANDS = ("watch", "serve", "run", "images", "pipeline")  # Each may have a section of its own in the file.
@@ -50,6 +50,7 @@ class Sources:
     flags: Table
     folder: Path | None = None  # The DIR of `watch DIR`.
     flags_are: str = "the command line"
+    with_environment: bool = True  # A service does not have that of the shell that installs it.
 
     def load(self) -> Settings:
         layers, sections = self._read()
@@ -74,7 +75,8 @@ class Sources:
 
     def _read(self) -> tuple[list[Layer], dict[str, Layer]]:
         sections: dict[str, Layer] = {}
-        layers = [Layer(self.flags_are, self.flags), Layer("the environment", _from_environment())]
+        environment = _from_environment() if self.with_environment else {}
+        layers = [Layer(self.flags_are, self.flags), Layer("the environment", environment)]
         if (file := self.file()) is not None:
             table = _anchored(_read_toml(file), file.absolute().parent)
             present = [name for name in COMMANDS if isinstance(table.get(name), dict)]
@@ -205,6 +207,8 @@ def keys(section: type[BaseModel] = Settings, prefix: str = "") -> Iterator[str]
     for name, field in section.model_fields.items():
         if name == "inbox":
             yield from keys(InboxSettings, "inbox.")
+        elif name == "lane":
+            yield from (f"lane.{key}" for key in LaneSettings.model_fields.keys() - ServerSettings.model_fields.keys())
         elif isinstance(field.default, BaseModel):
             yield from keys(type(field.default), f"{name}.")
         else:
