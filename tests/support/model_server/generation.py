@@ -75,7 +75,7 @@ def reply(sight, fault, said, max_tokens):
 
 def _text(sight, fault, said):
     if sight.document is None:
-        return front_matter() + UNIDENTIFIED
+        return front_matter() + (said["text"] if said else UNIDENTIFIED)
     if fault == "garbage":
         return GARBAGE
     if said and not said["front_matter"]:
