@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import pynvml
 
-from olmwatch.doctor.findings import Finding, failed, gib, ok, skipped, warning
+from olmwatch.doctor.findings import Finding, failed, gib, ok, promptly, skipped, warning
 from olmwatch.engines.protocol import Serving
 from olmwatch.errors import SettingsError
 from olmwatch.lanes.gpus import Gpu, find_gpus, plan_gpus
@@ -23,8 +23,14 @@ class Driver:
     problem: str | None = None
 
 
-def find_driver() -> Driver:
-    """Blocks."""
+async def find_driver() -> Driver:
+    try:
+        return await promptly(_ask_nvml)
+    except TimeoutError:
+        return Driver(problem="the NVIDIA driver does not answer")
+
+
+def _ask_nvml() -> Driver:
     try:
         pynvml.nvmlInit()
         try:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from olmwatch.doctor import launches
+from olmwatch.doctor.account import Standpoint
 from olmwatch.doctor.driver import as_if_idle
 from olmwatch.doctor.masking import MASK, Masker
 from olmwatch.lanes.choice import NO_VLLM
@@ -38,9 +39,14 @@ class Effective:
     notes: list[str] = field(default_factory=list)
 
 
-def effective(sources: Sources, settings: Settings, gpus: Sequence[Gpu] | None) -> Effective:
+def effective(standpoint: Standpoint, gpus: Sequence[Gpu] | None) -> Effective:
+    sources, settings = standpoint.sources, standpoint.sources.load()
     masker = Masker(settings, os.environ)
     shown = Effective(dict(_settings(sources, settings, masker)))
+    if standpoint.unit:
+        shown.notes.append(f"This is as {standpoint.unit.user} sees it, with the environment of the service's unit.")
+    elif standpoint.finding:
+        shown.notes.append(f"This is not the service's environment: {standpoint.finding.detail}.")
     if not launches.may_start_vllm(settings):
         shown.notes.append("These settings start no vLLM.")
         return shown

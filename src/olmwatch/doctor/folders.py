@@ -3,6 +3,7 @@
 import os
 import pwd
 import stat
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from olmwatch.ledger.database import FILE_NAME
 from olmwatch.settings import InboxSettings
 from olmwatch.settings.schema import GIB, MIB
 
+CHECK_THE_SHARE = "Check the share or disk that it is on"
 FULL = 16 * MIB
 # As the OlmwatchDiskLow alert has it.
 LOW_SHARE, LOW_BYTES = 0.1, 10 * GIB
@@ -36,11 +38,14 @@ class Disk:
         return cls(place.stat().st_dev, *sizes, has_inodes=bool(found.f_favail or not found.f_files))
 
 
-def check_state(state: Path) -> Finding:
+def check_state(state: Path, sandbox: Sequence[Path] | None) -> Finding:
+    """`sandbox` is where the service's unit lets it write, if it limits that."""
     if (location := locate(state)).remote:
         detail = f"{state} is on a network mount ({location.filesystem}), where SQLite is not safe"
         return failed("state", detail, "Name a local folder with --state", Exit.SETTINGS)
-    if refusal := obstacle("state", state):
+    if str(state) == os.environ.get("STATE_DIRECTORY") and not os.path.lexists(state):
+        return ok("state", f"systemd will make {state}")
+    if refusal := _outside("state", state, sandbox) or obstacle("state", state):
         return refusal
     for file in (state / "lock", state / FILE_NAME, state / "spool", state / "trees"):
         if os.path.exists(file) and not os.access(file, os.R_OK | os.W_OK):
@@ -48,11 +53,13 @@ def check_state(state: Path) -> Finding:
     return _usable("state", state)
 
 
-def check_tree(inbox: InboxSettings, role: str, path: Path, identities: Identities | None) -> Finding:
+def check_tree(
+    inbox: InboxSettings, role: str, path: Path, identities: Identities | None, sandbox: Sequence[Path] | None
+) -> Finding:
     if identities is not None and (change := _change(role, path, identities)):
-        return from_message(role, change, "Check the share")
+        return from_message(role, change, CHECK_THE_SHARE)
     only_read = role == "inbox" and inbox.originals == "keep"
-    if refusal := obstacle(role, path, only_read):
+    if refusal := obstacle(role, path, only_read) or _outside(role, path, None if only_read else sandbox):
         return refusal
     if role == "inbox" and not only_read and path.exists() and _only_owners_remove(path.stat()):
         detail = f"{path} has the sticky bit, so {user()} cannot take other people's files out of it"
@@ -113,6 +120,12 @@ def _change(role: str, path: Path, identities: Identities) -> str | None:
     except Outage as outage:
         told_better_later = FileNotFoundError | PermissionError | NotADirectoryError
         return None if isinstance(outage.__cause__, told_better_later) else str(outage)
+
+
+def _outside(check: str, path: Path, sandbox: Sequence[Path] | None) -> Finding | None:
+    if sandbox is None or any(Path(os.path.realpath(path)).is_relative_to(opened) for opened in sandbox):
+        return None
+    return failed(check, f"the service's unit does not let it write to {path}", "Run olmwatch install again")
 
 
 def _only_owners_remove(folder: os.stat_result) -> bool:

@@ -17,8 +17,9 @@ _VLLM_FLAGS = ("--api-key", "--hf-token")
 _WITHIN_TEXT = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        r"://[^\s:/@]*:(?P<secret>\S+)@",  # To the last @, as a password may hold one.
-        r"://(?P<secret>[^\s:/@]+)@",
+        r"^\w+://[^\s:/@]*:(?P<secret>.+)@",  # To the last @, as a password may hold one, or a space.
+        r"://[^\s:/@]*:(?P<secret>\S+)@",
+        r"://(?P<secret>[^\s:/@]+(?:@\S+)?)@",
         r"^[^\s:/@]+:(?!//)(?P<secret>\S+)@(?!sha256:)",  # A proxy may be given without its scheme.
         r"\bBearer (?P<secret>[^\s\"']+)",
         rf"(?:{_SECRET})s?[\"']\s*:\s*[\"'](?P<secret>[^\"']+)",

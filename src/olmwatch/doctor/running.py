@@ -7,7 +7,6 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from olmwatch import __version__
 from olmwatch.doctor.findings import Exit, Finding, failed, from_message, ok, promptly, warning
 from olmwatch.errors import SettingsError
 from olmwatch.lanes.lane import LaneState
@@ -15,6 +14,7 @@ from olmwatch.service import control
 from olmwatch.service.listening import Listener
 from olmwatch.service.status import Status
 from olmwatch.settings.values import Address
+from olmwatch.version import __version__
 
 SEE_THE_JOURNAL = "See the service's log (journalctl -u olmwatch)"
 

@@ -87,7 +87,8 @@ async def _try_lane(reader: Reader[Any, Any], page: Page, patience: float) -> li
 
 
 async def _read(reader: Reader[Any, Any], lane: Lane[Any, Any], page: Page, patience: float) -> Finding:
-    who, started = f"{reader.engine.name} on {lane.name}", time.monotonic()
+    who = f"{reader.engine.name} on {lane.name}" if isinstance(lane, ServerLane) else "the embedded engine"
+    started = time.monotonic()
     reading = asyncio.create_task(reader.ask_engine(page, Ticket((0, 0), 0)))  # Unlike `read`, it has no fallback.
     try:
         await _until(lambda: reading.done() or bool(lane.problem) or time.monotonic() - started > patience)

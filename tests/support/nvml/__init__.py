@@ -1,0 +1,27 @@
+"""GPUs for a machine that has none: the environment in which a program finds the stand-in for pynvml."""
+
+import json
+from pathlib import Path
+
+HERE = Path(__file__).parent
+
+
+def machine(*gpus, error=None):
+    """Each GPU is a dict of what differs from the recording: used_memory, say, or lost=True.
+
+    `error` names the NVMLError that a broken driver gives.
+    """
+    return {
+        "PYTHONPATH": str(HERE / "stand_in"),
+        "OLMTEST_NVML": json.dumps({"gpus": gpus, "error": error}),
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(len(gpus)))),
+    }
+
+
+def recording():
+    return json.loads((HERE / "h200.json").read_text())
+
+
+def busy():
+    """A GPU with 2 GiB free."""
+    return {"used_memory": recording()[0]["total_memory"] - (2 << 30)}
