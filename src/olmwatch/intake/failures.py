@@ -9,7 +9,9 @@ from pathlib import PurePosixPath
 
 from olmwatch import names
 from olmwatch.disk.folder import Access, Folder
-from olmwatch.intake import shelving
+from olmwatch.intake import looking, shelving
+from olmwatch.intake.settling import UNKNOWN
+from olmwatch.model import Stamp
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +48,12 @@ def _as_its_owner(inbox: Folder) -> Folder:
     if os.geteuid() != 0 or found.st_uid == found.st_gid == 0:
         return inbox
     return Folder(inbox.fd, Access(found.st_mode & 0o666, found.st_gid, found.st_uid))
+
+
+def is_still_there(inbox: Folder, name: str, was: Stamp) -> bool:
+    """If a kept original has been removed or overwritten, its copy in failed/ is the only one."""
+    found = looking.stamp(inbox, name)
+    return found is not None and (was == UNKNOWN or (found.size, found.mtime_ns) == (was.size, was.mtime_ns))
 
 
 def discard(failed: Folder, name: PurePosixPath) -> None:

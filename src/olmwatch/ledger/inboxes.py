@@ -68,10 +68,11 @@ class KeptFiles:
         )
         return [os.fsdecode(name) for (name,) in rows]
 
-    def has_failure(self, failed_as: str) -> bool:
-        """Whether the original of this failure is still in the inbox. If not, the copy in failed/ is the only one."""
-        query = "SELECT 1 FROM kept WHERE door = ? AND failed_as = ? AND missing_since IS NULL"
-        return bool(self._db.run(query, [self._door, os.fsencode(failed_as)]))
+    def original_of(self, failed_as: str) -> tuple[str, Stamp] | None:
+        """The kept file that something in failed/ is a copy of, as it was then."""
+        query = "SELECT name, size, mtime_ns, ctime_ns FROM kept WHERE door = ? AND failed_as = ?"
+        rows = self._db.run(query, [self._door, os.fsencode(failed_as)])
+        return next(((os.fsdecode(name), Stamp(*stamp)) for name, *stamp in rows), None)
 
     def forget_failure(self, failed_as: str) -> None:
         """Have the original of this failure read again."""

@@ -177,13 +177,16 @@ class Office:
             raise SettingsError(f"{tree} is not one of the service's folders. Name it as olmwatch status does")
 
     def _put_back(self, inbox: InboxRecord, name: PurePosixPath) -> bool:
-        with self._tree("failed", inbox.failed).opened() as failed:
-            if inbox.keeps and self._ledger.kept(inbox.name).has_failure(str(name)):
+        kept = self._ledger.kept(inbox.name)
+        with self._tree("failed", inbox.failed).opened() as failed, self._tree("inbox", inbox.path).opened() as target:
+            original = kept.original_of(str(name))
+            if original and failures.is_still_there(target, *original):
                 failures.discard(failed, name)  # First, or the new reason could be the one that is discarded.
-                self._ledger.kept(inbox.name).forget_failure(str(name))
-                return True
-            with self._tree("inbox", inbox.path).opened() as target:
-                return failures.put_back(failed, target, name)
+            elif not failures.put_back(failed, target, name):
+                return False
+        if original:
+            kept.forget_failure(str(name))
+        return True
 
     def _failures(self, inbox: InboxRecord) -> list[failures.Failure]:
         return self._look(self._tree("failed", inbox.failed), lambda root: list(failures.failures(root)))
