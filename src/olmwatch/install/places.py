@@ -51,8 +51,8 @@ class Places:
         return ("systemctl", "--user") if self.for_user else ("systemctl",)
 
     @property
-    def journal(self) -> str:
-        return "journalctl --user -u olmwatch" if self.for_user else "journalctl -u olmwatch"
+    def last_words(self) -> tuple[str, ...]:
+        return ("journalctl", "--user-unit" if self.for_user else "--unit", UNIT, "--lines=15", "--no-pager")
 
     def staged(self, path: Path) -> Path:
         return self.root / path.relative_to("/") if self.root else path

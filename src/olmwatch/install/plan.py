@@ -106,9 +106,10 @@ def _activation(places: Places, *, restart: bool) -> list[Run]:
         Run(("systemd-tmpfiles", "--create", str(TMPFILES)), None),
     ]
     session = "Run this in a login session of your own, not under su or sudo" if places.for_user else "See above"
+    start = (*places.systemctl, "restart" if restart else "reload-or-restart", UNIT)
     return [
         *([] if places.for_user else account),
         Run((*places.systemctl, "daemon-reload"), session),
         Run((*places.systemctl, "enable", "--quiet", UNIT), session),
-        Run((*places.systemctl, "restart" if restart else "reload-or-restart", UNIT), f"See why: {places.journal}"),
+        Run(start, "The end of its journal is above", places.last_words),
     ]

@@ -59,15 +59,18 @@ class Remove:
 class Run:
     argv: tuple[str, ...]
     remedy: str | None  # None if its failure stops nothing. It prints its own reason.
+    witness: tuple[str, ...] = ()  # A command that tells more of a failure.
 
     def __str__(self) -> str:
         return f"run {shlex.join(self.argv)}"
 
     def do(self) -> None:
         try:
-            status = subprocess.run(self.argv, stdin=subprocess.DEVNULL, check=False).returncode
+            status = subprocess.call(self.argv)
+            if status and self.witness:
+                subprocess.call(self.witness)
         except OSError as error:
-            raise SettingsError(f"cannot run {self.argv[0]}: {error.strerror}") from None
+            raise SettingsError(f"cannot run {error.filename}: {error.strerror}") from None
         if status and self.remedy is not None:
             raise SettingsError(f"{shlex.join(self.argv)} failed. {self.remedy}")
 

@@ -1,0 +1,44 @@
+"""The test page, read by a real daemon."""
+
+import pytest
+
+from olmwatch.errors import NoEngine
+from olmwatch.install.smoke import read_a_page
+from olmwatch.settings import InboxSettings
+from tests.support.daemon import files
+
+
+def try_page(daemon):
+    told = []
+    inbox = InboxSettings(name="inbox", path=daemon.inbox, outbox=daemon.outbox, done=daemon.done, failed=daemon.failed)
+    try:
+        read_a_page(daemon.state, inbox, told.append)
+    finally:
+        assert not [name for tree in (daemon.inbox, daemon.outbox, daemon.done, daemon.failed) for name in files(tree)]
+    return told
+
+
+def test_a_working_service_reads_the_page_and_nothing_is_left(watch):
+    assert try_page(watch("--engine", "cpu"))[-1] == "cpu: 1 of 1 lane ready"
+
+
+def test_other_words_do_not_pass_and_each_try_reaches_the_model(watch, server):
+    daemon = watch("--server", server.url)
+    for _ in range(2):
+        with pytest.raises(NoEngine, match="came back as 'Model text of an unknown picture"):
+            try_page(daemon)
+    assert len(server.requests()) == 2
+
+
+def test_a_vllm_that_cannot_start_ends_the_wait_with_its_reason(watch, model_server):
+    server = model_server(started=False, startup_failure="RuntimeError: Failed to find C compiler")
+    daemon = watch("--engine", "olmocr", "--gpus", "0", server__command=server.vllm_command[0])
+    with pytest.raises(NoEngine, match="cannot compile its kernels"):
+        try_page(daemon)
+
+
+def test_a_stopped_service_is_said_to_be_stopped(watch, server):
+    daemon = watch("--server", server.url)
+    daemon.stop()
+    with pytest.raises(NoEngine, match="not running"):
+        try_page(daemon)
