@@ -31,6 +31,9 @@ class NameRefused(OlmwatchError):
     """The filesystem cannot hold such a name."""
 
 
+Content = bytes | Path  # A result, or the file in the spool that holds it.
+
+
 class Copy(NamedTuple):
     sha256: str
     size: int
@@ -82,10 +85,10 @@ class Destination(Protocol):
     def stem(self) -> str | None:
         """The name to try first for a document's files, if that is not simply the document's own."""
 
-    async def holds_any(self, folder: PurePosixPath, names: Collection[str]) -> bool: ...
+    async def holds_any(self, folder: PurePosixPath, stem: str, suffixes: Collection[str]) -> bool: ...
 
-    async def publish(self, folder: PurePosixPath, files: Mapping[str, bytes], token: str) -> None:
-        """Store the files durably, each in one step, in order, and never over somebody else's.
+    async def publish(self, folder: PurePosixPath, stem: str, files: Mapping[str, Content], token: str) -> None:
+        """Store the files (by suffix) durably, each in one step, in order, and never over another's.
 
         A file that is already there with this content counts as stored, so it is safe to repeat. Raises NameTaken or
         NameRefused, leaving none of them behind.

@@ -1,6 +1,6 @@
 """The results under --out: what need not be read again, what each source's results are called, and replacing them."""
 
-import hashlib
+import asyncio
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -12,9 +12,10 @@ from olmwatch.batch.origin import Source, sha256_of
 from olmwatch.batch.sources import Input
 from olmwatch.batch.storage import Out
 from olmwatch.disk.threads import in_thread
-from olmwatch.doors import Document, State
+from olmwatch.doors import Content, Document, State
+from olmwatch.outputs import content
 
-LONGEST_SUFFIX = ".json"
+LONGEST_SUFFIX = ".json"  # Of the usual ones. A name that is too long for another is shortened again.
 
 
 class Results:
@@ -24,13 +25,10 @@ class Results:
         self._manifest = manifest
         self._spoiled: set[Document] = set()  # Archives with a member that failed.
 
-    def holds(self, location: str) -> bool:
-        """Whether a file is a result, and so no source."""
-        path = location.removeprefix(f"{self._out.location}/")
-        if path == location:
-            return False
-        entry = self._manifest.owner(PurePosixPath(path).with_name(names.split(PurePosixPath(path).name)[0]))
-        return entry is not None and path in entry.files
+    def without_results(self, inputs: Sequence[Input]) -> list[Input]:
+        """--out may lie within a source."""
+        ours = {f"{self._out.location}/{path}" for entry in self._manifest.entries.values() for path in entry.files}
+        return [each for each in inputs if each.found.location not in ours]
 
     async def left_to_do(self, inputs: Sequence[Input], keep_better: bool) -> list[Input]:
         """With `keep_better`, the results of another engine stand."""
@@ -69,7 +67,7 @@ class Results:
             finished=document not in self._spoiled,
             archive=document.archive.origin.source if document.archive else None,
         )
-        return _Own(self._out, self._manifest, now)
+        return _Own(self._out, self._manifest, now, is_archive=document.reading is None)
 
     def observe(self, document: Document) -> None:
         if document.archive and document.state is State.FAILED:
@@ -111,28 +109,31 @@ def _moved(given: Input, strays: Sequence[Entry]) -> Entry | None:
 class _Own:
     """The Destination of one source, which may replace its own earlier results and nothing else."""
 
-    def __init__(self, out: Out, manifest: Manifest, entry: Entry) -> None:
+    def __init__(self, out: Out, manifest: Manifest, entry: Entry, is_archive: bool) -> None:
+        self._is_archive = is_archive
         self.stem = PurePosixPath(entry.name).name
         self._out = out
         self._manifest = manifest
         self._entry = entry
         self._folder = PurePosixPath(entry.name).parent  # Where they were before, however it is named this time.
 
-    async def holds_any(self, folder: PurePosixPath, files: Collection[str]) -> bool:
-        owners = (self._manifest.owner(self._folder / names.split(file)[0]) for file in files)
-        if any(owner and owner.source != self._entry.source for owner in owners):
+    async def holds_any(self, folder: PurePosixPath, stem: str, suffixes: Collection[str]) -> bool:
+        if (owner := self._manifest.owner(self._folder / stem)) and owner.source != self._entry.source:
             return True
-        return await self._out.destination(self._entry.ours).holds_any(self._folder, files)
+        return await self._out.destination(self._entry.ours).holds_any(self._folder, stem, suffixes)
 
-    async def publish(self, folder: PurePosixPath, files: Mapping[str, bytes], token: str) -> None:
-        entry = self._entry
-        name = str(self._folder / names.split(list(files)[-1])[0]) if files else entry.name
-        hashes = {str(self._folder / file): hashlib.sha256(content).hexdigest() for file, content in files.items()}
+    async def publish(self, folder: PurePosixPath, stem: str, files: Mapping[str, Content], token: str) -> None:
+        entry, name = self._entry, str(self._folder / stem)
+        hashes = await asyncio.to_thread(
+            lambda: {name + suffix: content.sha256(each) for suffix, each in files.items()}
+        )
+        if not files and not self._is_archive:
+            return
         if files:
             # First, so that after a crash, even on another machine, whatever was written is known to be ours.
             earlier = sorted(entry.ours)
             await self._manifest.record(replace(entry, name=name, files=hashes, replaces=earlier, finished=False))
-            await self._out.destination(entry.ours).publish(self._folder, files, token)
+            await self._out.destination(entry.ours).publish(self._folder, stem, files, token)
         # Those of a format that was not asked for this time are still there, and still ours.
         others = sorted({sha256 for path, sha256 in entry.files.items() if path not in hashes} | set(entry.replaces))
         await self._manifest.record(replace(entry, name=name, files=hashes, replaces=others))

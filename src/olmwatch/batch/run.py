@@ -51,9 +51,9 @@ async def to_folder(order: Order, out: str, settings: Settings, choose: Choose, 
         manifest = Manifest(folder)
         await manifest.load()
         results = Results(folder, manifest)
-        inputs = [each for each in inputs if not results.holds(each.found.location)]
+        inputs = results.without_results(inputs)
         async with session.opened(settings, await choose(settings, meters), meters, state) as batch:
-            engine = batch.works.reader.engine
+            engine = batch.reader.engine
             results.settings = {
                 "engine": engine.name,
                 "recipe": engine.recipe,
@@ -81,7 +81,9 @@ async def to_stdout(order: Order, settings: Settings, choose: Choose, show: Show
     inputs, meters = await _find(order, Places(LocalStorage(Access())), settings), Meters()
     if len(inputs) > 1:
         raise SettingsError(f"--out - prints one document, but there are {len(inputs):,}. Name a folder instead")
-    wanted = ["markdown"] if "markdown" in settings.formats else settings.formats[:1]
+    wanted = formats.PLAIN.get("markdown" if "markdown" in settings.formats else settings.formats[0])
+    if wanted is None:
+        raise SettingsError(f"--out - can print only {', '.join(formats.PLAIN)}. Name a folder instead")
     printed: list[bytes] = []
     with state_for(None, None, 0) as state:
         async with session.opened(settings, await choose(settings, meters), meters, state) as batch:
@@ -90,7 +92,7 @@ async def to_stdout(order: Order, settings: Settings, choose: Choose, show: Show
             def observe(document: Document) -> None:
                 tally.observe(document)
                 if document.reading is not None:
-                    printed.extend(formats.render(document.reading, wanted).values())
+                    printed.append(wanted.render(document.reading))
 
             async with show(tally):
                 await batch.read(batch.door(observe, pages=order.pages), inputs)
@@ -102,7 +104,7 @@ async def to_stdout(order: Order, settings: Settings, choose: Choose, show: Show
 async def _find(order: Order, places: Places, settings: Settings) -> list[Input]:
     finder = Finder(places, Ignore(settings.ignore), order.wanted)
     inputs = await in_thread(lambda: finder.find(order.sources))
-    suffixes = tuple(each.suffix for each in formats.FORMATS.values())
+    suffixes = tuple(each.suffix for each in formats.PLAIN.values())
     if others := [location for location in finder.passed_over if not location.endswith(suffixes)]:
         more = f" and {count(len(others) - 3, 'other file')}" if len(others) > 3 else ""
         logger.info(f"Passing over what is no {order.wanted.description}: {', '.join(others[:3])}{more}.")

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import hashlib
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Collection, Iterable, Mapping
@@ -14,7 +13,7 @@ from olmwatch.batch.origin import Source
 from olmwatch.batch.sources import Input
 from olmwatch.concurrency import task_group, wait
 from olmwatch.disk import threads
-from olmwatch.doors import Destination, Document, Door
+from olmwatch.doors import Content, Destination, Document, Door
 from olmwatch.errors import NoEngine
 from olmwatch.intake.ignore import Ignore
 from olmwatch.lanes.choice import Choice
@@ -25,8 +24,7 @@ from olmwatch.lanes.vllm import ServerState
 from olmwatch.ledger import Database, Ledger
 from olmwatch.meters import Meters
 from olmwatch.model import ALL_PAGES, PageSelection
-from olmwatch.pipeline.backlog import Backlog
-from olmwatch.pipeline.life import live
+from olmwatch.pipeline.life import backlog_for
 from olmwatch.pipeline.works import Works
 from olmwatch.settings import Settings, secrets
 
@@ -38,10 +36,10 @@ class Nowhere:
 
     stem = None
 
-    async def holds_any(self, folder: PurePosixPath, names: Collection[str]) -> bool:
+    async def holds_any(self, folder: PurePosixPath, stem: str, suffixes: Collection[str]) -> bool:
         return False
 
-    async def publish(self, folder: PurePosixPath, files: Mapping[str, bytes], token: str) -> None:
+    async def publish(self, folder: PurePosixPath, stem: str, files: Mapping[str, Content], token: str) -> None:
         pass
 
 
@@ -52,8 +50,9 @@ class Session:
         self.settings = settings
         self.choice = choice
         self.works = works
+        self.reader = works.readers.default
         self.ignore = Ignore(settings.ignore)
-        self.backlog = Backlog(functools.partial(live, works), works.reader.scheduler.window, works.limits)
+        self.backlog = backlog_for(works, self.reader)
 
     def door(
         self,
@@ -110,7 +109,7 @@ class Session:
     async def _insist_on_an_engine(self) -> None:
         """The service waits for a server for ever. Somebody at a terminal would rather hear that there is none."""
         lanes, hope_at = self.choice.lanes, time.monotonic()
-        while lanes and not self.works.reader.scheduler.has_worked:
+        while lanes and not self.reader.scheduler.has_worked:
             if any(map(_gives_hope, lanes)):
                 hope_at = time.monotonic()
             elif time.monotonic() - hope_at > self.settings.server.reach_seconds or all(map(_has_given_up, lanes)):
@@ -122,7 +121,7 @@ class Session:
 async def opened(settings: Settings, choice: Choice, meters: Meters, state: Path) -> AsyncIterator[Session]:
     """`state` is the caller's to hold: see `batch.state`."""
     with contextlib.closing(Database(state)) as database:
-        works = Works(settings, choice, state, Ledger(database), meters)
+        works = Works(settings, [choice], state, Ledger(database), meters)
         # Pages are kept by content, and what was delivered is in the manifest, so these have nothing to add.
         for record in works.ledger.documents.unfinished():
             works.ledger.documents.forget(record.token)

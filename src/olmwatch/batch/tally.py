@@ -59,7 +59,7 @@ class Tally:
     def progress(self) -> Progress:
         works, in_hand = self._session.works, self._session.backlog.documents
         unseen = self.total - self._ended - sum(document.archive is None for document in in_hand)
-        scheduler = works.reader.scheduler
+        scheduler = self._session.reader.scheduler
         lane = scheduler.lanes[0]
         held_up = next((document.waits_for for document in in_hand if document.waits_for), None)
         return Progress(

@@ -1,9 +1,11 @@
 """Which engine to use, and where to run it."""
 
 import asyncio
+import functools
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from loguru import logger
@@ -25,6 +27,16 @@ from olmwatch.meters import Meters
 from olmwatch.settings import Settings, secrets
 from olmwatch.wording import count
 
+# What a [[lane]] takes from [server] unless it sets its own. The rest belongs to one model.
+INHERITED = {
+    "stall_seconds",
+    "max_concurrency",
+    "poll_interval",
+    "command",
+    "env",
+    "load_seconds",
+    "idle_unload_seconds",
+}
 NO_VLLM = "vllm is not installed. Install the gpu extra or set server.command"
 
 
@@ -33,6 +45,7 @@ class Choice:
     engine: Engine[ChatRequest, ChatReply] | None  # None for the embedded one.
     lanes: Sequence[ServerLane]
     why: str
+    remake: Callable[[Settings], Engine[ChatRequest, ChatReply]] | None = None  # The engine, under other settings.
 
     @property
     def name(self) -> str:
@@ -71,7 +84,46 @@ class Chooser:
         """Raises NoEngine."""
         if self._asked == "cpu":
             return Choice(None, [], "it was asked for")
-        return await self._configured() or self._shared() or await self._discovered() or await self.local()
+        return (
+            await self._configured()
+            or self._shared()
+            or await self._listed(self._asked)
+            or await self._discovered()
+            or await self.local()
+        )
+
+    async def choose_all(self) -> list[Choice]:
+        """The default engine, and then each other that has a [[lane]]."""
+        default = await self.choose()
+        others = dict.fromkeys(table.engine for table in self._settings.lane if table.engine != default.name)
+        without_gpus = Chooser(self._settings.model_copy(update={"gpus": None}), self._meters)
+        choices = [default, *[choice for engine in others if (choice := await without_gpus._listed(engine))]]
+        gpus = Counter(
+            gpu for choice in choices for lane in choice.lanes if isinstance(lane, GpuLane) for gpu in lane.gpus
+        )
+        lane_names = Counter(lane.name for choice in choices for lane in choice.lanes)
+        if twice := [f"GPU {gpu}" for gpu, n in gpus.items() if n > 1] or [
+            name for name, n in lane_names.items() if n > 1
+        ]:
+            raise SettingsError(f"lane: {twice[0]} would be in two lanes. Give the default engine `gpus` of its own")
+        return choices
+
+    async def _listed(self, engine: str | None) -> Choice | None:
+        """The lanes that [[lane]] tables give an engine; for None, the first table's."""
+        tables = self._settings.lane
+        choices = []
+        for number, table in enumerate(tables, 1):
+            if table.engine == (engine or tables[0].engine) and not self._settings.gpus:
+                if table.engine in ("auto", "cpu") or not (table.gpus or table.urls):
+                    raise SettingsError(f"lane[{number}]: name an engine that runs a model, and its `gpus` or `urls`")
+                server = table.model_copy(
+                    update={key: getattr(self._server, key) for key in INHERITED - table.model_fields_set}
+                )
+                own = self._settings.model_copy(update={"engine": table.engine, "gpus": table.gpus, "server": server})
+                chooser = Chooser(own, self._meters)
+                choices.append(await chooser._configured() or await chooser.local())
+        lanes = [lane for choice in choices for lane in choice.lanes]
+        return replace(choices[0], lanes=lanes, why="it has a [[lane]]") if choices else None
 
     async def _configured(self) -> Choice | None:
         if not self._server.urls:
@@ -141,14 +193,15 @@ class Chooser:
         if port and port > 65535:
             raise SettingsError("server.port: each lane takes the next port, and there are not enough above it")
         supervisor = Supervisor(f"gpu{'+'.join(group.ids)}", command, self._server, serving, group, port)
-        return GpuLane(supervisor, self._server, serving, self._meters)
+        return GpuLane(supervisor, group.ids, self._server, serving, self._meters)
 
     def _remote(self, engine: str, name: str, locate: Callable[[], str], key: str | None) -> ServerLane:
         return ServerLane(name, locate, key, self._server, catalogue.MODEL_ENGINES[engine].serving, self._meters)
 
     def _choice(self, engine: str, lanes: Sequence[ServerLane], why: str) -> Choice:
         serving, make = catalogue.MODEL_ENGINES[engine]
-        return Choice(make(self._server.model or serving.model, self._settings), lanes, why)
+        remake = functools.partial(make, self._server.model or serving.model)
+        return Choice(remake(self._settings), lanes, why, remake)
 
 
 async def _load_of(lane: ServerLane) -> Load | None:

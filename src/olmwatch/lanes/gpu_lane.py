@@ -17,9 +17,12 @@ FAILED_STARTS = 3
 
 
 class GpuLane(ServerLane):
-    def __init__(self, supervisor: Supervisor, settings: ServerSettings, serving: Serving, meters: Meters) -> None:
+    def __init__(
+        self, supervisor: Supervisor, gpus: tuple[str, ...], settings: ServerSettings, serving: Serving, meters: Meters
+    ) -> None:
         super().__init__(supervisor.name, lambda: supervisor.url, None, settings, serving, meters)
         self.supervisor = supervisor
+        self.gpus = gpus
         self._used_at = time.monotonic()
         self._others_since: float | None = None
         supervisor.on_change = self._on_change

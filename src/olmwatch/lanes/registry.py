@@ -29,14 +29,17 @@ class Entry:
 class Registry:
     """An entry counts for as long as its process holds a lock on it, so one that was killed leaves nothing stale."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, number: int = 0) -> None:
+        """A process with several engines publishes each under a `number` of its own."""
         self._folders = [folder] if folder else [_own_folder(), SYSTEM_FOLDER]
-        self._file = self._folders[0] / f"{os.getpid()}.json"
+        self._file = self._folders[0] / f"{os.getpid()}-{number}.json"
         self._published: tuple[Entry, IO[str]] | None = None
 
     def entries(self) -> Iterator[Entry]:
         """Those of other processes."""
-        for path in sorted({path for folder in self._folders for path in _json_files(folder)} - {self._file}):
+        for path in sorted({path for folder in self._folders for path in _json_files(folder)}):
+            if path.name.startswith(f"{os.getpid()}-") and path.parent == self._file.parent:
+                continue
             with contextlib.suppress(OSError, ValueError, TypeError), path.open() as file:
                 try:
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

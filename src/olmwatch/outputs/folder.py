@@ -1,13 +1,12 @@
 """A Destination that is a tree of folders."""
 
-import hashlib
-import io
 from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
 
 from olmwatch.disk.folder import REFUSED_NAME, Folder, draft_name
 from olmwatch.disk.tree import Tree
-from olmwatch.doors import NameRefused, NameTaken
+from olmwatch.doors import Content, NameRefused, NameTaken
+from olmwatch.outputs.content import opened, sha256
 
 
 class FolderDestination:
@@ -18,20 +17,22 @@ class FolderDestination:
         self._tree = tree
         self._replaceable = replaceable
 
-    async def holds_any(self, folder: PurePosixPath, names: Collection[str]) -> bool:
+    async def holds_any(self, folder: PurePosixPath, stem: str, suffixes: Collection[str]) -> bool:
         def look(root: Folder) -> bool:
             with root.mirror(folder) as here:
+                names = (stem + suffix for suffix in suffixes)
                 return any(here.stat(name) and not self._may_replace(here, name) for name in names)
 
         return await self._tree.run(look)
 
-    async def publish(self, folder: PurePosixPath, files: Mapping[str, bytes], token: str) -> None:
+    async def publish(self, folder: PurePosixPath, stem: str, files: Mapping[str, Content], token: str) -> None:
         def write(root: Folder) -> None:
             with root.mirror(folder) as here:
                 here.remove(draft_name(token))
                 stored = []
                 try:
-                    for name, content in files.items():
+                    for suffix, content in files.items():
+                        name = stem + suffix
                         _store(here, name, content, token, replace=self._may_replace(here, name))
                         stored.append(name)
                 except (NameTaken, NameRefused):
@@ -46,18 +47,14 @@ class FolderDestination:
         return bool(self._replaceable and here.stat(name)) and here.sha256(name) in self._replaceable
 
 
-def _store(here: Folder, name: str, content: bytes, token: str, replace: bool) -> None:
+def _store(here: Folder, name: str, content: Content, token: str, replace: bool) -> None:
     try:
-        here.write(name, io.BytesIO(content), token, replace=replace)
+        with opened(content) as file:
+            here.write(name, file, token, replace=replace)
     except FileExistsError:
-        if not _holds(here, name, content):
+        if here.sha256(name) != sha256(content):
             raise NameTaken(name) from None
     except OSError as error:
         if error.errno in REFUSED_NAME:
             raise NameRefused(name) from error
         raise
-
-
-def _holds(here: Folder, name: str, content: bytes) -> bool:
-    found = here.stat(name)
-    return bool(found and found.st_size == len(content) and here.sha256(name) == hashlib.sha256(content).hexdigest())

@@ -1,24 +1,38 @@
 """The formats that can be asked for."""
 
-from collections.abc import Callable, Collection
-from typing import NamedTuple
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import dataclass
 
+from olmwatch.doors import Content
 from olmwatch.model import Reading
 from olmwatch.outputs import dolma, markdown
+from olmwatch.outputs.materials import Materials
 
 
-class Format(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Plain:
+    """One file, made from the text alone."""
+
     suffix: str
     render: Callable[[Reading], bytes]
 
+    async def __call__(self, reading: Reading, materials: Materials) -> Mapping[str, Content]:
+        return {self.suffix: await asyncio.to_thread(self.render, reading)}
+
 
 # In the order in which they appear. Scripts wait for the Markdown, so it is last.
-FORMATS = {
-    "json": Format(".json", dolma.render),
-    "markdown": Format(".md", markdown.render),
+FORMATS: dict[str, Callable[[Reading, Materials], Awaitable[Mapping[str, Content]]]] = {
+    "json": Plain(".json", dolma.render),
+    "markdown": Plain(".md", markdown.render),
 }
+PLAIN = {name: each for name, each in FORMATS.items() if isinstance(each, Plain)}
 
 
-def render(reading: Reading, wanted: Collection[str]) -> dict[str, bytes]:
-    """Contents by suffix."""
-    return {each.suffix: each.render(reading) for name, each in FORMATS.items() if name in wanted}
+async def make(reading: Reading, materials: Materials, wanted: Collection[str]) -> dict[str, Content]:
+    """Contents by suffix. The same reading always gives the same bytes."""
+    files: dict[str, Content] = {}
+    for name, each in FORMATS.items():
+        if name in wanted:
+            files |= await each(reading, materials)
+    return files

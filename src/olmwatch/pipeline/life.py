@@ -13,16 +13,18 @@ from typing import TypeVar
 from loguru import logger
 
 from olmwatch import names
-from olmwatch.doors import NameRefused, NameTaken, Receipt, State, Withdrawn
+from olmwatch.doors import Content, NameRefused, NameTaken, Receipt, State, Withdrawn
 from olmwatch.errors import DocumentError, Outage
 from olmwatch.ledger import Record
 from olmwatch.model import Reading
 from olmwatch.outputs import formats
+from olmwatch.outputs.materials import Materials
 from olmwatch.pages.prepare import Archive, Prepared, continues, prepare
 from olmwatch.pipeline import archives, report
-from olmwatch.pipeline.backlog import GiveWay, Job
+from olmwatch.pipeline.backlog import Backlog, GiveWay, Job
 from olmwatch.pipeline.naming import error_suffix
 from olmwatch.pipeline.pages import PageReading
+from olmwatch.pipeline.readers import AnyReader
 from olmwatch.pipeline.works import Works
 from olmwatch.wording import count
 
@@ -31,13 +33,15 @@ T = TypeVar("T")
 MOST_OPENINGS = 4  # A file that was being opened each of the last so many times that we died is taken to be the cause.
 
 
-async def live(works: Works, job: Job) -> None:
-    await Life(works, job).run()
+def backlog_for(works: Works, reader: AnyReader) -> Backlog:
+    """A door's way into the pipeline: run it, and add documents to it."""
+    return Backlog(lambda job: Life(works, reader, job).run(), reader.scheduler.window, works.limits)
 
 
 class Life:
-    def __init__(self, works: Works, job: Job) -> None:
+    def __init__(self, works: Works, reader: AnyReader, job: Job) -> None:
         self._works = works
+        self._reader = reader
         self._job = job
         self._document = document = job.document
         document.token = document.token or uuid.uuid4().hex
@@ -87,7 +91,7 @@ class Life:
         self._prepared = None
         await self._publish({error_suffix(record): report.reason(record)})
 
-    async def _read(self) -> Mapping[str, bytes]:
+    async def _read(self) -> Mapping[str, Content]:
         """The document's results, by suffix."""
         works, job, document, record = self._works, self._job, self._document, self._record
         queued = time.time() - document.arrived
@@ -105,11 +109,14 @@ class Life:
         document.state = State.READING
         works.meters.stage_seconds.labels("queue").observe(max(queued, 0))
         works.pace.document_counted(len(numbers))
-        pages = await PageReading(works, job, record, sha256, prepared, numbers).run()
+        pages = await PageReading(works, self._reader, job, record, sha256, prepared, numbers).run()
         record.flagged = sum(bool(page.flags) for page in pages.values())
         self._summary = report.summary(pages)
-        document.reading = Reading(document.origin.source, sha256, record.arrived, works.reader.engine.name, pages)
-        return await asyncio.to_thread(formats.render, document.reading, document.door.formats)
+        document.reading = reading = Reading(
+            document.origin.source, sha256, record.arrived, self._reader.engine.name, pages
+        )
+        materials = Materials(prepared, works.pool, works.limits, self._space.scratch)
+        return await self._step(lambda: formats.make(reading, materials, document.door.formats))
 
     async def _claim(self) -> str:
         """Copy it to the spool, so that nothing that happens to the share can affect the reading."""
@@ -142,7 +149,7 @@ class Life:
             record.openings = 0
             works.ledger.documents.save(record)
 
-    async def _publish(self, files: Mapping[str, bytes]) -> None:
+    async def _publish(self, files: Mapping[str, Content]) -> None:
         works, document, record = self._works, self._document, self._record
         destination = document.door.failures if record.error else document.door.results(document)
         wanted = destination.stem or names.split(document.name.name)[0]
@@ -151,16 +158,16 @@ class Life:
 
         async def attempt() -> None:
             folder = document.name.parent
-            if record.stem is not None and not await destination.holds_any(folder, [record.stem + s for s in files]):
+            if record.stem is not None and not await destination.holds_any(folder, record.stem, files):
                 # An outage or a crash came before the first file was out, and the original may have changed since.
-                await destination.publish(folder, {}, record.token)  # Clears up a half-written one.
+                await destination.publish(folder, record.stem, {}, record.token)  # Clears up a half-written one.
                 record.stem = None
             if record.stem is None:
                 await self._make_sure_it_is_final()
                 await works.namer.choose(document, record, destination, files, wanted)
             await self._commit()  # The name first, so that a repeat does not make a -2.
-            named = {f"{record.stem}{suffix}": content for suffix, content in files.items()}
-            await destination.publish(folder, named, record.token)
+            assert record.stem is not None
+            await destination.publish(folder, record.stem, files, record.token)
 
         with works.meters.stage_seconds.labels("deliver").time():
             while not record.published:
@@ -205,7 +212,7 @@ class Life:
         record.state, record.finished = State.FAILED if record.error else State.DONE, time.time()
         await self._step(self._save)
         document.state, document.error = record.state, record.error
-        report.finished(record, self._summary, works.reader.engine.name, works.meters)
+        report.finished(record, self._summary, self._reader.engine.name, works.meters)
         await self._space.remove()
 
     async def _step(self, step: Callable[[], Awaitable[T]]) -> T:

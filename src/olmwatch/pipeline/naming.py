@@ -57,11 +57,10 @@ class Namer:
         if any(other.state is State.DELIVERING and other.token != record.token for other in namesakes):
             return False
         # Linux can hold both Scan.md and scan.md, but whoever opens the share from Windows sees only one.
-        files = {stem + suffix for suffix in suffixes}
-        for other in namesakes:
-            files |= {f"{other.stem}{suffix}" for suffix in ([error_suffix(other)] if other.error else suffixes)}
-        if files and await destination.holds_any(document.name.parent, files):
-            return False
+        rivals = {(str(o.stem), (error_suffix(o),) if o.error else tuple(suffixes)) for o in namesakes}
+        for spelling, its_suffixes in rivals | {(stem, tuple(suffixes))}:
+            if its_suffixes and await destination.holds_any(document.name.parent, spelling, its_suffixes):
+                return False
         for spelling in {stem, *(other.stem for other in namesakes if other.stem)}:
             if not await document.origin.has_place(spelling, failed=record.error is not None):
                 return False

@@ -12,6 +12,7 @@ from olmwatch.pages.page import Page
 from olmwatch.pages.prepare import Prepared
 from olmwatch.pipeline.backlog import Job
 from olmwatch.pipeline.reader import NOBODY
+from olmwatch.pipeline.readers import AnyReader
 from olmwatch.pipeline.works import Works
 
 # Each may have cost a worker, or a minute. With this many and no more that were read, the file itself is the trouble.
@@ -20,16 +21,24 @@ MOST_UNDRAWABLE = 4
 
 class PageReading:
     def __init__(
-        self, works: Works, job: Job, record: Record, sha256: str, prepared: Prepared, numbers: list[int]
+        self,
+        works: Works,
+        reader: AnyReader,
+        job: Job,
+        record: Record,
+        sha256: str,
+        prepared: Prepared,
+        numbers: list[int],
     ) -> None:
         self._works = works
+        self._reader = reader
         self._job = job
         self._document = job.document
         self._record = record
         self._sha256 = sha256
         self._prepared = prepared
         self._numbers = numbers
-        self._recipe = works.reader.engine.recipe
+        self._recipe = reader.engine.recipe
         self._results: dict[int, PageResult] = {}
         self._undrawable = 0
 
@@ -57,7 +66,7 @@ class PageReading:
         return many or none_yet
 
     async def _read(self, numbers: list[int]) -> None:
-        window, ticket = self._works.reader.scheduler.window, self._job.ticket
+        window, ticket = self._reader.scheduler.window, self._job.ticket
         async with task_group() as group:
             for number in numbers:
                 await window.enter(ticket)
@@ -70,7 +79,7 @@ class PageReading:
         works, document = self._works, self._document
         page = Page(works.pool, self._prepared.ref(number), works.limits)
         result = await works.patience.until(
-            document, lambda: works.reader.read(page, self._job.ticket, self._record.name)
+            document, lambda: self._reader.read(page, self._job.ticket, self._record.name)
         )
 
         async def record() -> None:
@@ -86,7 +95,7 @@ class PageReading:
         self._results[number] = result
         self._undrawable += outcome(result) == "unreadable"
         self._document.pages_read = len(self._results)
-        self._works.meters.pages.labels(self._record.door, self._works.reader.engine.name, how).inc()
+        self._works.meters.pages.labels(self._record.door, self._reader.engine.name, how).inc()
         self._job.backlog.review()
 
 

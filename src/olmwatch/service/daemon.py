@@ -41,13 +41,16 @@ async def watch(sources: Sources, settings: Settings, front: Front, systemd: Sys
     state, meters = state_folder(settings), Meters()
     orders = await _checked_orders(settings, state)
     with own_state(state), contextlib.closing(Database(state)) as database, listening.Listener(settings.listen) as port:
-        choice = await Chooser(settings, meters).choose()
-        logger.info(str(choice))
-        works = Works(settings, choice, state, Ledger(database), meters)
+        choices = await Chooser(settings, meters).choose_all()
+        for choice in choices:
+            logger.info(str(choice))
+        works = Works(settings, choices, state, Ledger(database), meters)
         try:
             async with works.running(), task_group() as group:
                 daemon = Daemon(sources, settings, works, state, str(port.address), group, systemd)
-                group.create_task(upkeep.keep_publishing(Registry(settings.runtime), "watch", choice, state))
+                for number, choice in enumerate(choices):
+                    registry = Registry(settings.runtime, number)
+                    group.create_task(upkeep.keep_publishing(registry, "watch", choice, None if number else state))
                 group.create_task(
                     upkeep.keep_pruning(works.ledger, settings.keep_text_days, settings.keep_history_days)
                 )
@@ -127,6 +130,11 @@ class Daemon:
         self.works.spool.keep_only({record.token for record in documents.unfinished()})
 
     async def _follow(self, orders: Sequence[Orders]) -> None:
+        for rules, _ in orders:
+            try:
+                self.works.readers.named(rules.engine)
+            except SettingsError as error:
+                raise SettingsError(f"inbox.engine of '{rules.name}': {error}") from None
         inboxes = [InboxRecord(r.name, r.path, r.failed, r.originals == "keep") for r, _ in orders]
         if sorted(inboxes) != self.works.ledger.inboxes.all():
             self.works.ledger.inboxes.replace(inboxes)

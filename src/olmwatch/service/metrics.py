@@ -29,21 +29,28 @@ class Exporter:
         return self._families
 
     async def scrape(self, status: Status) -> bytes:
-        if self._reading is None or self._reading.done():
-            self._reading = asyncio.create_task(in_thread(read_gpus))
-        done, _ = await asyncio.wait([self._reading], timeout=GPU_PATIENCE)
-        gpus = done.pop().result() if done else []
+        gpus = await self._read_gpus()
         self._families = [*_of_service(status), *_of_inboxes(status), *_of_lanes(status.lanes), *_of_gpus(gpus)]
         return generate_latest(self._registry)
+
+    async def _read_gpus(self) -> list[GpuReading]:
+        """A reading that comes late serves the next scrape: without persistence mode, every reading does."""
+        earlier: list[GpuReading] = []
+        if self._reading is None or self._reading.done():
+            earlier = self._reading.result() if self._reading else []
+            self._reading = asyncio.create_task(in_thread(read_gpus))
+        done, _ = await asyncio.wait([self._reading], timeout=GPU_PATIENCE)
+        return done.pop().result() if done else earlier
 
 
 def _of_service(status: Status) -> Iterator[Metric]:
     build = [status.version, platform.python_version(), status.engine]
     yield _family("build_info", "What is running.", ["version", "python", "engine"], [(build, 1)])
     yield _family("ready", "Whether a lane can take pages.", [], [([], status.ready)])
-    yield _family(
-        "drain_seconds", "Time until the backlog is read, at the present pace.", [], [([], status.seconds_left)]
-    )
+    # The pace of the last minutes says nothing of work that is held up now.
+    held_up = any(inbox.blocked or (inbox.backlog and not status.ready) for inbox in status.inboxes)
+    left = None if held_up else status.seconds_left
+    yield _family("drain_seconds", "Time until the backlog is read, at the present pace.", [], [([], left)])
 
 
 def _of_inboxes(status: Status) -> Iterator[Metric]:

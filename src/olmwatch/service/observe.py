@@ -29,13 +29,13 @@ def service_status(works: Works, posts: Iterable[Post], state: Path, listen: str
     return Status(
         pid=os.getpid(),
         version=__version__,
-        engine=works.reader.engine.name,
+        engine=works.readers.default.engine.name,
         listen=listen,
-        ready=works.reader.scheduler.ready,
+        ready=works.readers.ready,
         pages_a_minute=pace,
         seconds_left=60 * pages_left / pace if pace else None if pages_left else 0.0,
         state=TreeStatus("state", names.as_unicode(str(state)), None, disk.free, disk.total),
-        lanes=[lane_status(lane) for lane in works.reader.scheduler.lanes],
+        lanes=[lane_status(lane) for lane in works.readers.lanes],
         inboxes=inboxes,
     )
 

@@ -1,7 +1,6 @@
 """Everything that belongs to one inbox while the service runs."""
 
 import asyncio
-import functools
 from typing import NamedTuple
 
 from loguru import logger
@@ -13,8 +12,7 @@ from olmwatch.doors import Door
 from olmwatch.intake.inbox import Inbox
 from olmwatch.intake.premises import Premises
 from olmwatch.outputs.folder import FolderDestination
-from olmwatch.pipeline.backlog import Backlog
-from olmwatch.pipeline.life import live
+from olmwatch.pipeline.life import backlog_for
 from olmwatch.pipeline.works import Works
 from olmwatch.settings import InboxSettings, secrets
 
@@ -33,6 +31,7 @@ class Orders(NamedTuple):
 class Post:
     def __init__(self, orders: Orders, works: Works, identities: Identities) -> None:
         rules = orders.rules
+        reader = works.readers.named(rules.engine)
         self.orders = orders
         self.premises = Premises(rules, identities, works.ledger.kept(rules.name))
         outbox = FolderDestination(self.premises.trees["outbox"])
@@ -45,11 +44,11 @@ class Post:
             passwords=orders.passwords,
             deletes_originals=rules.originals == "delete",
         )
-        self.backlog = Backlog(functools.partial(live, works), works.reader.scheduler.window, works.limits)
+        self.backlog = backlog_for(works, reader)
         self.inbox = Inbox(self.premises, door, works.limits.folder_depth, self.backlog.add)
         self.inbox.resume(r for r in works.ledger.documents.unfinished() if r.door == rules.name and not r.archive)
         self.checked = {role: asyncio.Event() for role in self.premises.trees}
-        works.meters.declare_door(rules.name, works.reader.engine.name)
+        works.meters.declare_door(rules.name, reader.engine.name)
 
     async def run(self) -> None:
         async with task_group() as group:

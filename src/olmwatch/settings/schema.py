@@ -70,6 +70,11 @@ class ServerSettings(Section):
     idle_unload_seconds: Seconds | None = None
 
 
+class LaneSettings(ServerSettings):
+    engine: EngineName
+    gpus: Annotated[tuple[str, ...], CommaList] = ()
+
+
 class OlmocrSettings(Section):
     picture_size: Annotated[int, Field(ge=256, le=8192)] = 1288
     attempts: PositiveInt = 8
@@ -110,6 +115,7 @@ class InboxSettings(InboxRules):
     failed: FullPath
     done: FullPath | None = None
     priority: int = 0
+    engine: EngineName | None = None
 
 
 class Settings(InboxRules):
@@ -122,6 +128,7 @@ class Settings(InboxRules):
     keep_text_days: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 7.0
     keep_history_days: NonNegativeInt = 90
     inbox: tuple[InboxSettings, ...] = ()
+    lane: tuple[LaneSettings, ...] = ()
     server: ServerSettings = ServerSettings()
     olmocr: OlmocrSettings = OlmocrSettings()
     cpu: CpuSettings = CpuSettings()

@@ -19,7 +19,7 @@ def make_app(daemon: Daemon) -> FastAPI:
     @app.get("/readyz", response_class=PlainTextResponse)
     async def readyz() -> Response:
         """200 when a lane can take pages, and 503 while none can."""
-        if daemon.works.reader.scheduler.ready:
+        if daemon.works.readers.ready:
             return PlainTextResponse("ready\n")
         return PlainTextResponse("no lane can take pages\n", status_code=503)
 

@@ -1,0 +1,16 @@
+"""What a format needs if it shows the pages themselves."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from olmwatch.pages.pool import WorkerPool
+from olmwatch.pages.prepared import Prepared
+from olmwatch.settings import Limits
+
+
+@dataclass(frozen=True, slots=True)
+class Materials:
+    pdf: Prepared
+    pool: WorkerPool
+    limits: Limits
+    scratch: Path  # A folder that lasts until the document has been delivered.
