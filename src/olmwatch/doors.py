@@ -108,6 +108,7 @@ class Door:
     deletes_originals: bool = False
     pages: PageSelection = ALL_PAGES
     reuse: bool = True  # Whether pages that were read before may be taken from the ledger.
+    announces: bool = False  # Whether the webhook hears of its documents.
     in_order: bool = False  # Nobody waits for any one document, so small ones need not overtake.
     observer: "Callable[[Document], None]" = lambda document: None  # Told of each that ends, members of archives too.
 

@@ -1,6 +1,6 @@
 """The counters and histograms that the parts add to as they work. Gauges are read off in `service.metrics`."""
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
 
 from olmwatch.model import Flag
 
@@ -25,6 +25,10 @@ class Meters:
         self.tokens = self._counter("tokens", "Tokens that servers took in and gave out.", "lane", "direction")
         self.wasted_tokens = self._counter("wasted_tokens", "Generated tokens that are in no result.")
         self.retries = self._counter("retries", "Requests that had to be made again.", "cause")
+        self.webhook_calls = self._counter("webhook_calls", "Webhook calls made.", "outcome")
+        self.webhook_backlog = Gauge(
+            "olmwatch_webhook_backlog", "Webhook calls yet to be answered.", registry=self.registry
+        )
         self.document_seconds = self._histogram(
             "document_seconds", "From first sight of a file to its results.", "inbox", _DOCUMENT_BUCKETS
         )

@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from olmwatch.ledger.announcements import Announcements
 from olmwatch.ledger.database import Database
 from olmwatch.ledger.documents import Documents, Record
 from olmwatch.ledger.inboxes import Inboxes, InboxRecord, KeptFiles
@@ -21,6 +22,7 @@ class Ledger:
         self.database = database
         self.documents = Documents(database)
         self.pages = Pages(database)
+        self.announcements = Announcements(database)
         self.inboxes = Inboxes(database)
 
     def kept(self, door: str) -> KeptFiles:

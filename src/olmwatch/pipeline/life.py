@@ -210,7 +210,7 @@ class Life:
         await self._step(self._commit)  # From here on, the original may be gone.
         await self._step(lambda: document.origin.retire(receipt))
         record.state, record.finished = State.FAILED if record.error else State.DONE, time.time()
-        await self._step(self._save)
+        await self._step(self._finish)
         document.state, document.error = record.state, record.error
         report.finished(record, self._summary, self._reader.engine.name, works.meters)
         await self._space.remove()
@@ -220,6 +220,12 @@ class Life:
 
     async def _save(self) -> None:
         self._works.ledger.documents.save(self._record)
+
+    async def _finish(self) -> None:
+        if self._document.door.announces:  # First, so that a crash between the two repeats it instead of losing it.
+            body = report.announcement(self._record, self._document.origin.source)
+            self._works.ledger.announcements.add(self._record.token, body, time.time())
+        await self._save()
 
     async def _commit(self) -> None:
         await self._save()

@@ -1,7 +1,9 @@
 """What people are told about a document."""
 
+import json
 import time
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
 from loguru import logger
@@ -19,6 +21,22 @@ def reason(record: Record) -> bytes:
         f"{names.one_line(f'{record.name} {record.error}')}\n\n"
         "To try again, drop the file into the inbox again, or run: olmwatch retry\n"
     ).encode()
+
+
+def announcement(record: Record, source: str) -> bytes:
+    """The body of the webhook's call."""
+    data = {
+        "inbox": record.door,
+        "name": names.as_unicode(record.name),
+        "source": names.as_unicode(source),
+        "stored_as": names.as_unicode(str(PurePosixPath(record.name).parent / str(record.stem))),
+        "sha256": record.sha256,
+        "pages": record.pages,
+        "flagged_pages": record.flagged,
+        "error": record.error and names.one_line(record.error),
+    }
+    when = datetime.fromtimestamp(record.finished or 0, UTC).isoformat(timespec="seconds")
+    return json.dumps({"type": f"document.{record.state}", "timestamp": when, "data": data}).encode()
 
 
 def summary(pages: Mapping[int, PageResult]) -> str:

@@ -21,7 +21,7 @@ from olmwatch.ledger import Database, InboxRecord, Ledger
 from olmwatch.ledger.lock import own_state
 from olmwatch.meters import Meters
 from olmwatch.pipeline.works import Works
-from olmwatch.service import control, listening, upkeep
+from olmwatch.service import control, listening, upkeep, webhook
 from olmwatch.service.lifecycle import Systemd
 from olmwatch.service.metrics import Exporter
 from olmwatch.service.observe import service_status
@@ -40,6 +40,7 @@ async def watch(sources: Sources, settings: Settings, front: Front, systemd: Sys
     """Run until cancelled. `front` serves HTTP."""
     state, meters = state_folder(settings), Meters()
     orders = await _checked_orders(settings, state)
+    hook = webhook.target(settings.webhook)
     with own_state(state), contextlib.closing(Database(state)) as database, listening.Listener(settings.listen) as port:
         choices = await Chooser(settings, meters).choose_all()
         for choice in choices:
@@ -54,6 +55,8 @@ async def watch(sources: Sources, settings: Settings, front: Front, systemd: Sys
                 group.create_task(
                     upkeep.keep_pruning(works.ledger, settings.keep_text_days, settings.keep_history_days)
                 )
+                if hook is not None:
+                    group.create_task(webhook.Webhook(hook, works.ledger, meters).run())
                 group.create_task(front(daemon, port))
                 await daemon.run(orders)
         finally:
@@ -144,7 +147,10 @@ class Daemon:
             await asyncio.wait(stopping)
             await threads.let_finish(SHARE_PATIENCE)
         running = [post.orders for post in self._posts]
-        starting = [Post(each, self.works, Identities(self._state)) for each in orders if each not in running]
+        announces = self._settings.webhook.url is not None
+        starting = [
+            Post(each, self.works, Identities(self._state), announces) for each in orders if each not in running
+        ]
         for post in starting:
             self._posts[post] = self._group.create_task(post.run())
         with contextlib.suppress(TimeoutError):

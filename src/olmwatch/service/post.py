@@ -29,7 +29,7 @@ class Orders(NamedTuple):
 
 
 class Post:
-    def __init__(self, orders: Orders, works: Works, identities: Identities) -> None:
+    def __init__(self, orders: Orders, works: Works, identities: Identities, announces: bool) -> None:
         rules = orders.rules
         reader = works.readers.named(rules.engine)
         self.orders = orders
@@ -42,6 +42,7 @@ class Post:
             formats=rules.formats,
             priority=rules.priority,
             passwords=orders.passwords,
+            announces=announces,
             deletes_originals=rules.originals == "delete",
         )
         self.backlog = backlog_for(works, reader)

@@ -19,7 +19,18 @@ from olmwatch.settings.values import read_text
 
 COMMANDS = ("watch", "serve", "run", "images", "pipeline")  # Each may have a section of its own in the file.
 SYSTEM_CONFIG = Path("/etc/olmwatch/olmwatch.toml")
-PATH_KEYS = {"path", "outbox", "done", "failed", "state", "runtime", "passwords_file", "api_key_file", "debug_file"}
+PATH_KEYS = {
+    "path",
+    "outbox",
+    "done",
+    "failed",
+    "state",
+    "runtime",
+    "passwords_file",
+    "api_key_file",
+    "secret_file",
+    "debug_file",
+}
 
 Table = dict[str, Any]
 Key = tuple[str | int, ...]

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ByteSize, ConfigDict, Field, NonNegativeInt, PositiveInt, SecretStr
+from pydantic import AfterValidator, BaseModel, ByteSize, ConfigDict, Field, NonNegativeInt, PositiveInt, SecretStr
 
 from olmwatch.settings.values import (
     Address,
@@ -16,6 +16,7 @@ from olmwatch.settings.values import (
     ServerUrl,
     Variables,
     Words,
+    secret_url,
 )
 
 MIB = 1 << 20
@@ -86,6 +87,12 @@ class CpuSettings(Section):
     workers: PositiveInt | None = None
 
 
+class WebhookSettings(Section):
+    url: Annotated[SecretStr, AfterValidator(secret_url)] | None = None  # Many hold a key.
+    secret: SecretStr | None = None
+    secret_file: FullPath | None = None
+
+
 class LogSettings(Section):
     level: Literal["debug", "info", "warning", "error"] = "info"
     debug_file: FullPath | None = None
@@ -133,4 +140,5 @@ class Settings(InboxRules):
     olmocr: OlmocrSettings = OlmocrSettings()
     cpu: CpuSettings = CpuSettings()
     limits: Limits = Limits()
+    webhook: WebhookSettings = WebhookSettings()
     log: LogSettings = LogSettings()

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from olmwatch.errors import SettingsError
-from olmwatch.settings.schema import InboxRules, ServerSettings
+from olmwatch.settings.schema import InboxRules, ServerSettings, WebhookSettings
 from olmwatch.settings.values import read_text
 
 
@@ -16,6 +16,12 @@ def api_key(server: ServerSettings) -> str | None:
     if not (key.isascii() and key.isprintable()):
         raise SettingsError("server.api_key: the key should be one line of plain characters")
     return key or None
+
+
+def webhook_secret(webhook: WebhookSettings) -> str:
+    if webhook.secret is not None:
+        return webhook.secret.get_secret_value()
+    return _read("webhook.secret_file", webhook.secret_file or _credential("webhook_secret")).strip()
 
 
 def passwords(rules: InboxRules) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, SecretStr
 
 
 def read_text(path: Path) -> str:
@@ -71,6 +71,13 @@ def _server_url(url: str) -> str:
         raise ValueError("should hold no password, as it is shown in logs. Use server.api_key")
     url = url.rstrip("/").removesuffix("/chat/completions")
     return url if urlsplit(url).path else f"{url}/v1"
+
+
+def secret_url(url: SecretStr) -> SecretStr:
+    parts = urlsplit(url.get_secret_value())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("should be a URL such as https://dms.example.org/hook")
+    return url
 
 
 def _mode(value: Any) -> int:

@@ -56,3 +56,13 @@ CREATE TABLE inboxes (
     failed BLOB NOT NULL,
     keeps  INTEGER NOT NULL
 );
+
+-- Webhook calls that have not been answered yet. They outlive the record of their document.
+CREATE TABLE announcements (
+    token TEXT PRIMARY KEY,
+    body  BLOB NOT NULL,
+    made  REAL NOT NULL,
+    tries INTEGER NOT NULL,
+    due   REAL NOT NULL
+);
+CREATE INDEX announcements_by_due ON announcements (due);

@@ -1,0 +1,71 @@
+import base64
+import hmac
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.support.documents import pdf_bytes
+
+KEY = b"a key of at least twenty-four bytes"
+
+
+@pytest.fixture
+def receiver():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body, status = self.rfile.read(int(self.headers["Content-Length"])), server.status
+            server.calls.append((status, self.headers, body))
+            if status is None:
+                server.over.wait()
+            else:
+                self.send_response(status)
+                self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.calls, server.status, server.over = [], None, threading.Event()
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.over.set()
+        server.shutdown()
+
+
+def test_each_document_is_announced_signed_though_the_receiver_hangs_and_fails_and_we_are_killed(
+    watch, server, receiver
+):
+    url = f"http://127.0.0.1:{receiver.server_port}/hook?key=hunter2"
+    daemon = watch("--server", server.url, webhook__url=url, webhook__secret=f"whsec_{base64.b64encode(KEY).decode()}")
+    daemon.drop("tax/a.pdf", pdf_bytes(1, 2))
+    daemon.until(lambda: receiver.calls)
+    daemon.drop("tax/a.pdf", pdf_bytes(2))
+    daemon.drop("b\n.pdf", b"Not a document.\n")
+    daemon.until_drained()
+    assert daemon.metric("webhook_backlog") == 3
+
+    daemon.kill()
+    receiver.status = 500
+    daemon.start().until_logged("The webhook fails (HTTP 500)")
+    receiver.status = 204
+    daemon.until(lambda: daemon.metric("webhook_backlog") == 0)
+
+    for _, headers, body in receiver.calls:
+        signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
+        assert headers["webhook-signature"] == f"v1,{base64.b64encode(hmac.digest(KEY, signed, 'sha256')).decode()}"
+    assert len({headers["webhook-id"] for _, headers, _ in receiver.calls}) == 3
+    events = [json.loads(body) for status, _, body in receiver.calls if status == 204]
+    assert sorted((e["type"], e["data"]["name"], e["data"]["stored_as"], e["data"]["pages"]) for e in events) == [
+        ("document.done", "tax/a.pdf", "tax/a", 2),
+        ("document.done", "tax/a.pdf", "tax/a-2", 1),
+        ("document.failed", "b\n.pdf", "b\n", None),
+    ]
+    assert "hunter2" not in daemon.log + daemon.command("show-env", daemon.root).stdout
+
+
+def test_a_webhook_without_a_secret_is_refused(watch):
+    daemon = watch(webhook__url="http://127.0.0.1:9/hook", started=False).launch()
+    assert daemon.ended() == 2
+    assert "webhook.secret" in daemon.log
