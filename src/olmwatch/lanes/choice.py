@@ -25,6 +25,7 @@ from olmwatch.lanes.vllm import Supervisor, find_vllm
 from olmwatch.lanes.wire import Garbled
 from olmwatch.meters import Meters
 from olmwatch.settings import Settings, secrets
+from olmwatch.settings.schema import LaneSettings
 from olmwatch.wording import count
 
 # What a [[lane]] takes from [server] unless it sets its own. The rest belongs to one model.
@@ -116,11 +117,7 @@ class Chooser:
             if table.engine == (engine or tables[0].engine) and not self._settings.gpus:
                 if table.engine in ("auto", "cpu") or not (table.gpus or table.urls):
                     raise SettingsError(f"lane[{number}]: name an engine that runs a model, and its `gpus` or `urls`")
-                server = table.model_copy(
-                    update={key: getattr(self._server, key) for key in INHERITED - table.model_fields_set}
-                )
-                own = self._settings.model_copy(update={"engine": table.engine, "gpus": table.gpus, "server": server})
-                chooser = Chooser(own, self._meters)
+                chooser = Chooser(lane_settings(self._settings, table), self._meters)
                 choices.append(await chooser._configured() or await chooser.local())
         lanes = [lane for choice in choices for lane in choice.lanes]
         return replace(choices[0], lanes=lanes, why="it has a [[lane]]") if choices else None
@@ -202,6 +199,12 @@ class Chooser:
         serving, make = catalogue.MODEL_ENGINES[engine]
         remake = functools.partial(make, self._server.model or serving.model)
         return Choice(remake(self._settings), lanes, why, remake)
+
+
+def lane_settings(settings: Settings, table: LaneSettings) -> Settings:
+    """The settings as they would be if this [[lane]] were [server]."""
+    server = table.model_copy(update={key: getattr(settings.server, key) for key in INHERITED - table.model_fields_set})
+    return settings.model_copy(update={"engine": table.engine, "gpus": table.gpus, "server": server})
 
 
 async def _load_of(lane: ServerLane) -> Load | None:

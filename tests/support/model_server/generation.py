@@ -74,11 +74,11 @@ def reply(sight, fault, said, max_tokens):
 
 
 def _text(sight, fault, said):
-    if sight.document is None:
-        return front_matter() + (said["text"] if said else UNIDENTIFIED)
+    if sight.document is None and not said:
+        return front_matter() + UNIDENTIFIED
     if fault == "garbage":
         return GARBAGE
     if said and not said["front_matter"]:
         return said["text"]
-    correction = 90 if fault == "always_sideways" else sight.correction
+    correction = 90 if fault == "always_sideways" else sight.correction or 0
     return front_matter(correction) + (said["text"] if said else model_text(sight.document, sight.page))
