@@ -14,7 +14,7 @@ from olmwatch.settings import Settings, layout
 
 HOMES = (Path("/home"), Path("/root"), Path("/run/user"))  # What ProtectHome hides.
 TEMPORARY = (Path("/tmp"), Path("/var/tmp"))  # What PrivateTmp replaces.
-CREDENTIALS = ("api_key", "passwords")
+CREDENTIALS = ("api_key", "passwords", "tokens")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ def find_needs(settings: Settings, places: Places, python: Path) -> Needs:
         raise SettingsError(f"the service cannot see {hidden[0]}: it has a /tmp of its own. Use a folder under /srv")
     server = settings.server
     named = [python.parent, python, Path(__file__), server.api_key_file, server.model, *server.command]
-    named += [*server.env.values(), *(inbox.passwords_file for inbox in settings.inbox)]
+    named += [*server.env.values(), settings.http.tokens_file, *(inbox.passwords_file for inbox in settings.inbox)]
     read = _real(Path(each) for each in named if each and os.path.isabs(each))
     return Needs(
         trees=trees,

@@ -27,9 +27,11 @@ from olmwatch.service.metrics import Exporter
 from olmwatch.service.observe import service_status
 from olmwatch.service.post import Orders, Post
 from olmwatch.service.status import Status
+from olmwatch.service.tokens import Tokens
 from olmwatch.settings import Settings, layout
 from olmwatch.settings.load import Sources, state_folder
 from olmwatch.settings.schema import InboxRules
+from olmwatch.settings.values import Address
 
 SHARE_PATIENCE = 3.0  # Seconds that starting, reloading or stopping waits for a share.
 
@@ -42,13 +44,14 @@ async def watch(sources: Sources, settings: Settings, front: Front, systemd: Sys
     orders = await _checked_orders(settings, state)
     hook = webhook.target(settings.webhook)
     with own_state(state), contextlib.closing(Database(state)) as database, listening.Listener(settings.listen) as port:
+        tokens = Tokens(settings, port.address)
         choices = await Chooser(settings, meters).choose_all()
         for choice in choices:
             logger.info(str(choice))
         works = Works(settings, choices, state, Ledger(database), meters)
         try:
             async with works.running(), task_group() as group:
-                daemon = Daemon(sources, settings, works, state, str(port.address), group, systemd)
+                daemon = Daemon(sources, settings, works, state, port.address, tokens, group, systemd)
                 for number, choice in enumerate(choices):
                     registry = Registry(settings.runtime, number)
                     group.create_task(upkeep.keep_publishing(registry, "watch", choice, None if number else state))
@@ -70,14 +73,16 @@ class Daemon:
         settings: Settings,
         works: Works,
         state: Path,
-        listen: str,
+        listen: Address,
+        tokens: Tokens,
         group: asyncio.TaskGroup,
         systemd: Systemd,
     ) -> None:
         self.works = works
+        self.settings = settings
+        self.tokens = tokens
         self.started = asyncio.Event()
         self._sources = sources
-        self._settings = settings
         self._state = state
         self._listen = listen
         self._group = group
@@ -87,7 +92,7 @@ class Daemon:
         self._reloading = asyncio.Lock()
 
     def status(self) -> Status:
-        return service_status(self.works, self._posts, self._state, self._listen)
+        return service_status(self.works, self._posts, self._state, str(self._listen))
 
     async def metrics(self) -> bytes:
         return await self._exporter.scrape(self.status())
@@ -110,17 +115,21 @@ class Daemon:
                 await self.reload()
 
     async def reload(self) -> dict[str, list[str]]:
-        """Apply changes to the inboxes, and leave the lanes alone."""
+        """Apply changes to the inboxes and the tokens, and leave the lanes alone."""
         async with self._reloading:
             try:
                 settings = self._sources.load()
+                tokens = Tokens(settings, self._listen)
                 await self._follow(await _checked_orders(settings, self._state))
+                self.tokens = tokens
             except (SettingsError, Outage) as error:
                 for line in str(error).splitlines():
                     logger.error(f"Keeping the old settings: {line}")
                 return {"mistakes": str(error).splitlines(), "need_restart": []}
         fixed = [name for name in Settings.model_fields if name != "inbox" and name not in InboxRules.model_fields]
-        later = [name for name in fixed if getattr(settings, name) != getattr(self._settings, name)]
+        applied = {name: getattr(settings.http, name) for name in ("tokens", "tokens_file")}
+        running = self.settings.model_copy(update={"http": self.settings.http.model_copy(update=applied)})
+        later = [name for name in fixed if getattr(settings, name) != getattr(running, name)]
         logger.info("Reloaded the inboxes." + (f" Changes to {', '.join(later)} need a restart." if later else ""))
         return {"mistakes": [], "need_restart": later}
 
@@ -147,7 +156,7 @@ class Daemon:
             await asyncio.wait(stopping)
             await threads.let_finish(SHARE_PATIENCE)
         running = [post.orders for post in self._posts]
-        announces = self._settings.webhook.url is not None
+        announces = self.settings.webhook.url is not None
         starting = [
             Post(each, self.works, Identities(self._state), announces) for each in orders if each not in running
         ]

@@ -27,6 +27,7 @@ PATH_KEYS = {
     "state",
     "runtime",
     "passwords_file",
+    "tokens_file",
     "api_key_file",
     "secret_file",
     "debug_file",

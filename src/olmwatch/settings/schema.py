@@ -93,6 +93,18 @@ class WebhookSettings(Section):
     secret_file: FullPath | None = None
 
 
+class HttpSettings(Section):
+    api: bool = True
+    tokens: Annotated[tuple[SecretStr, ...], OneOrMany] = ()
+    tokens_file: FullPath | None = None
+    hosts: Annotated[tuple[str, ...], CommaList] = ()
+    body_size: ByteSize = ByteSize(100 * MIB)
+    max_requests: PositiveInt = 128
+    outage_seconds: Seconds = 60.0
+    max_jobs: PositiveInt = 128
+    keep_results_hours: Seconds = 24.0
+
+
 class LogSettings(Section):
     level: Literal["debug", "info", "warning", "error"] = "info"
     debug_file: FullPath | None = None
@@ -141,4 +153,5 @@ class Settings(InboxRules):
     cpu: CpuSettings = CpuSettings()
     limits: Limits = Limits()
     webhook: WebhookSettings = WebhookSettings()
+    http: HttpSettings = HttpSettings()
     log: LogSettings = LogSettings()

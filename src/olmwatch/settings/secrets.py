@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from olmwatch.errors import SettingsError
-from olmwatch.settings.schema import InboxRules, ServerSettings, WebhookSettings
+from olmwatch.settings.schema import HttpSettings, InboxRules, ServerSettings, WebhookSettings
 from olmwatch.settings.values import read_text
 
 
@@ -29,6 +29,18 @@ def passwords(rules: InboxRules) -> tuple[str, ...]:
     # Spaces at the end of a line are rarely meant, but may be.
     spellings = [spelling for line in listed for spelling in (line, line.strip())]
     return tuple(dict.fromkeys(filter(None, [secret.get_secret_value() for secret in rules.passwords] + spellings)))
+
+
+def token_lines(http: HttpSettings) -> list[tuple[str, str]]:
+    """Each with words for its place, since a message must not quote it."""
+    file = http.tokens_file or _credential("tokens")
+    listed = _read("http.tokens_file", file).split("\n")
+    lines = [(f"http.tokens[{n}]", secret.get_secret_value().strip()) for n, secret in enumerate(http.tokens, 1)]
+    in_file = [(f"line {n} of {file}", line.strip()) for n, line in enumerate(listed, 1)]
+    lines += [(place, line) for place, line in in_file if line and not line.startswith("#")]
+    if file and not lines:  # Or taking out the last one would let everybody in.
+        raise SettingsError(f"http.tokens_file: there is no token in {file}. Add one, or do without the file")
+    return lines
 
 
 def _credential(name: str) -> Path | None:

@@ -6,10 +6,14 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from olmwatch.service.daemon import Daemon
 from olmwatch.version import __version__
+from olmwatch.web.access import Guard
+from olmwatch.web.refusals import handle_refusals
 
 
 def make_app(daemon: Daemon) -> FastAPI:
     app = FastAPI(title="olmwatch", version=__version__, docs_url=None, redoc_url=None)  # Those two load from a CDN.
+    app.add_middleware(Guard, daemon=daemon)
+    handle_refusals(app)
 
     @app.get("/healthz", response_class=PlainTextResponse)
     async def healthz() -> str:
