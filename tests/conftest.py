@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.daemon import OLMWATCH, Daemon, environment
 from tests.support.model_server import ModelServer
+from tests.support.s3_server import bucket, s3_server  # noqa: F401
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck)

@@ -57,3 +57,4 @@ class Out(Protocol):
 
 
 MANIFEST_FOLDER = ".olmwatch"
+MANIFEST_PREFIX = "manifest-"  # Of the names of its parts.
