@@ -23,10 +23,8 @@ def lint(text):
 
 
 def test_every_family_is_declared_from_the_start_documented_and_clean_and_no_label_names_a_file(watch, server):
-    fresh = watch("--engine", "cpu")
-    at_first = fresh.get("/metrics")[1]
-    fresh.stop()
     daemon = watch("--server", server.url, **nvml.machine({}))
+    at_first = daemon.get("/metrics")[1]
     server.fault(1, 1, "loop", times=1)
     daemon.drop("private/salary.pdf", pdf_bytes(1, 2))
     daemon.drop("private/divorce.pdf", b"no document")
@@ -64,5 +62,7 @@ def test_no_time_to_drain_is_promised_while_the_backlog_is_held_up(watch, server
 def test_a_slow_gpu_still_gets_its_readings_out_and_a_hung_one_holds_up_no_scrape(watch, tmp_path):
     slow = watch("--engine", "cpu", **nvml.machine({"delay": 2.2}))
     hung = watch("--engine", "cpu", root=tmp_path / "other", **nvml.machine({"delay": 3600}))
-    assert (hung.metric("build_info"), hung.stop()) == (1, 0)
+    without_samples = hung.get("/metrics")[1]
+    assert (lint(without_samples), hung.stop()) == ((0, ""), 0)
+    assert declared(without_samples) == declared(slow.get("/metrics")[1])
     assert slow.until(lambda: slow.metric("gpu_info")) == 1

@@ -130,7 +130,7 @@ def prometheus(tmp_path):
 def test_every_panel_has_data_and_every_rule_its_series_while_a_service_works(watch, model_server, prometheus):
     vllm = model_server(started=False)
     vllm.fault(1, 1, "loop", times=1)
-    vllm.fault(1, 2, "garbage")
+    vllm.fault(1, 2, "always_sideways")
     vllm.hold(2, 3)
     daemon = watch(server__command=vllm.vllm_command[0], olmocr__attempts=2, **nvml.machine({}))
     daemon.until(lambda: daemon.status()["ready"])

@@ -1,12 +1,14 @@
 """The NVIDIA driver and its GPUs."""
 
-from collections.abc import Iterator, Mapping
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import pynvml
 
 from olmwatch.doctor.findings import Finding, failed, gib, ok, promptly, skipped, warning
-from olmwatch.engines.protocol import Serving
+from olmwatch.doctor.launches import serving_for
 from olmwatch.errors import SettingsError
 from olmwatch.lanes.gpus import Gpu, find_gpus, plan_gpus
 from olmwatch.settings import Settings
@@ -60,18 +62,12 @@ def check_driver(driver: Driver, needed: bool) -> Iterator[Finding]:
         yield (failed if needed else warning)("gpu", detail, "See what nvidia-smi and journalctl -k say")
 
 
-def list_gpus(driver: Driver) -> Iterator[Finding]:
-    return (ok("gpu", _described(gpu)) for gpu in driver.gpus)
-
-
-def check_gpus(driver: Driver, settings: Settings, serving: Serving, environ: Mapping[str, str]) -> Iterator[Finding]:
-    """For when vLLM is yet to be started on them. Whether enough are left is the engine's check."""
-    if not driver.gpus:
-        return
-    try:
-        notes = plan_gpus(driver.gpus, settings.gpus or None, environ, settings.server, serving).notes
-    except SettingsError:
-        notes = []
+def check_gpus(driver: Driver, planned: Sequence[Settings]) -> Iterator[Finding]:
+    """`planned` is the settings of each vLLM that is yet to be started. Whether enough are left is another check."""
+    notes: list[str] = []
+    for each in planned if driver.gpus else ():
+        with contextlib.suppress(SettingsError):
+            notes += plan_gpus(driver.gpus, each.gpus or None, os.environ, each.server, serving_for(each)).notes
     yield from (ok("gpu", _described(gpu)) for gpu in driver.gpus if not any(str(gpu) in note for note in notes))
     for note in notes:
         detail, _, remedy = note.rstrip(".").partition(". ")

@@ -9,10 +9,10 @@ from olmwatch.doctor import launches
 from olmwatch.doctor.account import Standpoint
 from olmwatch.doctor.driver import as_if_idle
 from olmwatch.doctor.masking import MASK, Masker
-from olmwatch.lanes.choice import NO_VLLM
+from olmwatch.lanes.choice import INHERITED, NO_VLLM, lane_settings
 from olmwatch.lanes.gpus import Gpu, GpuGroup, plan_gpus
 from olmwatch.lanes.vllm import find_vllm
-from olmwatch.settings import Settings
+from olmwatch.settings import ServerSettings, Settings
 from olmwatch.settings.load import Key, Layer, Sources, state_folder
 from olmwatch.settings.schema import InboxRules
 
@@ -47,23 +47,25 @@ def effective(standpoint: Standpoint, gpus: Sequence[Gpu] | None) -> Effective:
         shown.notes.append(f"This is as {standpoint.unit.user} sees it, with the environment of the service's unit.")
     elif standpoint.finding:
         shown.notes.append(f"This is not the service's environment: {standpoint.finding.detail}.")
-    if not launches.may_start_vllm(settings):
-        shown.notes.append("These settings start no vLLM.")
-        return shown
-    if not settings.server.urls:
-        shown.notes.append("No vLLM is started if another olmwatch has one, or a server is at server.discover.")
-    if (command := find_vllm(settings.server)) is None:
-        shown.notes.append(f"{NO_VLLM}.")
-    groups = _groups(settings, gpus, shown.notes)
-    for index, group in enumerate(groups):
-        launch = launches.launch_for(settings, command or ["vllm"], group, index)
-        environment = masker.variables(dict(sorted(launch.env.items())))
-        shown.vllm.append(Vllm(f"gpu{'+'.join(group.ids)}", masker.words(launch.argv), environment))
-    if launch.ignored:
-        shown.notes.append(f"Left out of server.extra_args: {' '.join(masker.words(launch.ignored))}.")
-    if settings.server.port is None:
-        shown.notes.append(f"{launches.ANY_PORT} is a free port, picked at each start. server.port fixes it.")
+    for each in launches.vllm_settings(settings):
+        shown.vllm += _vllms(each, gpus, masker, shown.notes)
+        if each is settings and not settings.server.urls:
+            shown.notes.append("No vLLM is started if another olmwatch has one, or a server is at server.discover.")
+    shown.notes = list(dict.fromkeys(shown.notes + ([] if shown.vllm else ["These settings start no vLLM."])))
     return shown
+
+
+def _vllms(settings: Settings, gpus: Sequence[Gpu] | None, masker: Masker, notes: list[str]) -> Iterator[Vllm]:
+    if (command := find_vllm(settings.server)) is None:
+        notes.append(f"{NO_VLLM}.")
+    if settings.server.port is None:
+        notes.append(f"{launches.ANY_PORT} is a free port, picked at each start. server.port fixes it.")
+    for index, group in enumerate(_groups(settings, gpus, notes)):
+        launch = launches.launch_for(settings, command or ["vllm"], group, index)
+        if launch.ignored:
+            notes.append(f"Left out of extra_args: {' '.join(masker.words(launch.ignored))}.")
+        environment = masker.variables(dict(sorted(launch.env.items())))
+        yield Vllm(f"gpu{'+'.join(group.ids)}", masker.words(launch.argv), environment)
 
 
 def _groups(settings: Settings, gpus: Sequence[Gpu] | None, notes: list[str]) -> list[GpuGroup]:
@@ -83,13 +85,9 @@ def _groups(settings: Settings, gpus: Sequence[Gpu] | None, notes: list[str]) ->
 def _settings(sources: Sources, settings: Settings, masker: Masker) -> Iterator[tuple[str, Setting]]:
     layers, values = sources.layers(), settings.model_dump(mode="json")
     values["state"] = str(state_folder(settings))
-    server = settings.server
-    values["server"] |= {
-        "command": masker.words(server.command),
-        "extra_args": masker.words(server.extra_args),
-        "env": masker.variables(server.env),
-    }
+    values["server"] = _server_values(settings.server, masker)
     inboxes = values.pop("inbox")
+    del values["lane"]
     for key, value in _leaves(values):
         by_folder = key == ("state",) and sources.folder is not None
         source = _source(layers, key) or ("DIR" if by_folder else DEFAULT)
@@ -98,6 +96,19 @@ def _settings(sources: Sources, settings: Settings, masker: Masker) -> Iterator[
         for name in sorted(inbox, key=lambda name: name in InboxRules.model_fields):
             source = _inbox_source(sources, layers, index, name)
             yield f"inbox[{index + 1}].{name}", Setting(_masked((name,), inbox[name], masker), source)
+    for index, table in enumerate(settings.lane, 1):
+        for key, value in _leaves(_server_values(lane_settings(settings, table).server, masker)):
+            is_own, inherits = key[0] in table.model_fields_set, key[0] in INHERITED
+            given = _source(layers, ("lane",)) if is_own else _source(layers, ("server", *key)) if inherits else None
+            yield f"lane[{index}].{'.'.join(map(str, key))}", Setting(_masked(key, value, masker), given or DEFAULT)
+
+
+def _server_values(server: ServerSettings, masker: Masker) -> dict[str, Any]:
+    return server.model_dump(mode="json") | {
+        "command": masker.words(server.command),
+        "extra_args": masker.words(server.extra_args),
+        "env": masker.variables(server.env),
+    }
 
 
 def _leaves(table: dict[str, Any], above: Key = ()) -> Iterator[tuple[Key, Any]]:

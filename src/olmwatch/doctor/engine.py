@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-import os
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from olmwatch.doctor.model_cache import check_model
 from olmwatch.doctor.report import Report
 from olmwatch.doctor.trial import try_lanes
 from olmwatch.errors import NoEngine, SettingsError
-from olmwatch.lanes.choice import Choice, Chooser
+from olmwatch.lanes.choice import Choice, Chooser, lane_settings
 from olmwatch.lanes.gpu_lane import GpuLane
 from olmwatch.lanes.gpus import GpuGroup
 from olmwatch.lanes.lane import LaneState
@@ -35,90 +35,97 @@ class EngineChecks:
         self._meters = Meters()
 
     async def check_own(self) -> None:
-        """The engine that `watch` would choose now."""
+        """The engines that `watch` would choose now."""
         settings, found, report = self._settings, self._driver, self._report
-        choice, verdict = await self._choose()
-        local = any(isinstance(lane, GpuLane) for lane in choice.lanes) if choice else launches.may_start_vllm(settings)
-        fell_back = choice is not None and choice.engine is None and settings.engine == "auto"
+        choices, verdicts = await self._choose()
+        starts_vllm = any(isinstance(lane, GpuLane) for choice in choices for lane in choice.lanes)
+        planned = launches.vllm_settings(settings)
+        needs_gpus = starts_vllm if choices else bool(planned)
+        fell_back = bool(choices) and choices[0].engine is None and settings.engine == "auto"
         if fell_back and (found.gpus or found.problem):
             remedy = "Mend that, or set engine to cpu if it is meant: the embedded engine is far slower"
-            verdict = warning("engine", verdict.detail, remedy)
-        report.add(*driver.check_driver(found, needed=local))
-        planned = driver.check_gpus(found, settings, launches.serving_for(settings), os.environ)
-        report.add(*planned if local or fell_back else driver.list_gpus(found))
-        if local:
-            await self._check_vllm()
-        report.add(verdict)
-        if choice and local:
+            verdicts[0] = warning("engine", verdicts[0].detail, remedy)
+        report.add(*driver.check_driver(found, needed=needs_gpus))
+        report.add(*driver.check_gpus(found, planned if needs_gpus or fell_back else []))
+        if needs_gpus:
+            await self._check_vllms(planned)
+        report.add(*verdicts, *self._inboxes_without_engine(choices))
+        if starts_vllm:
             report.say("Starting vLLM. That can take minutes, and longer if it must download the model.")
-        await self._try(choice or "there is no engine")
+        await self._try(choices, "there is no engine")
 
     async def check_services(self, service: Status, state: Path) -> None:
-        """The running service's engine, on its lanes: a second vLLM would find their GPUs taken."""
+        """The running service's engines, on its lanes: a second vLLM would find their GPUs taken."""
         report = self._report
-        self._settings = self._settings.model_copy(update={"engine": service.engine, "gpus": None})
-        local = any(GPU_LANE.fullmatch(lane.name) for lane in service.lanes)
-        report.add(*driver.check_driver(self._driver, needed=local), *driver.list_gpus(self._driver))
-        if local:
-            await self._check_vllm()
+        self._settings = self._settings.model_copy(update={"engine": service.engine})
+        has_gpus = any(GPU_LANE.fullmatch(lane.name) for lane in service.lanes)
+        report.add(*driver.check_driver(self._driver, needed=has_gpus), *driver.check_gpus(self._driver, []))
+        if has_gpus:
+            await self._check_vllms(launches.vllm_settings(self._settings))
         report.add(ok("engine", f"{service.engine}, as the running service has it"))
         if running.is_loading(service):
             report.say("Waiting for the service to load its model.")
             with contextlib.suppress(TimeoutError):
                 service = await running.until_loaded(state, service, self._settings.server.load_seconds)
         report.add(*running.check_lanes(service))
-        await self._try(await self._borrow(service))
+        if any(lane.state == LaneState.READY for lane in service.lanes):
+            unshared = "the service does not share its servers. Give doctor the same --server and key"
+            await self._try(await self._borrow(service), unshared)
+        else:
+            unloaded = "the service has unloaded its model until a file arrives"
+            report.add(skipped("page", unloaded if service.ready else "no server is up"))
 
-    async def _choose(self) -> tuple[Choice | None, Finding]:
+    async def _choose(self) -> tuple[list[Choice], list[Finding]]:
         try:
             async with asyncio.timeout(3 * PATIENCE):
-                choice = await Chooser(self._settings, self._meters).choose()
+                choices = await Chooser(self._settings, self._meters).choose_all()
         except NoEngine as error:
-            return None, from_message("engine", str(error), "Choose another with --engine", Exit.NO_ENGINE)
+            return [], [from_message("engine", str(error), "Choose another with --engine", Exit.NO_ENGINE)]
         except SettingsError as error:
-            return None, from_message("engine", str(error), "Correct that setting", Exit.SETTINGS)
+            return [], [from_message("engine", str(error), "Correct that setting", Exit.SETTINGS)]
         except TimeoutError:
-            return None, failed("engine", "none could be chosen in time", driver.REMEDY, Exit.NO_ENGINE)
-        return choice, ok("engine", str(choice).removeprefix("Engine: ").rstrip("."))
+            return [], [failed("engine", "none could be chosen in time", driver.REMEDY, Exit.NO_ENGINE)]
+        return choices, [ok("engine", str(choice).removeprefix("Engine: ").rstrip(".")) for choice in choices]
 
-    async def _borrow(self, service: Status) -> Choice | str:
-        """The service's lanes that are ready, or why there are none to use."""
-        if service.engine == "cpu":
-            return Choice(None, [], "the service uses it")
-        ready = {lane.name for lane in service.lanes if lane.state == LaneState.READY}
-        if not ready:
-            return "the service has unloaded its model until a file arrives" if service.ready else "no server is up"
-        chooser, lanes = Chooser(self._settings, self._meters), {}
-        choice = None
-        for entry in Registry(self._settings.runtime).entries():
-            if entry.pid == service.pid and entry.lanes:
-                choice = chooser.lanes_of(entry)
-                lanes = {lane.name: lane for lane in choice.lanes}
-        if self._settings.server.urls:  # It does not publish those that take a key.
-            with contextlib.suppress(SettingsError):
-                choice = await chooser.choose()
-                lanes |= {lane.name: lane for lane in choice.lanes}
-        if choice is None or not ready & lanes.keys():
-            return "the service does not share its servers. Give doctor the same --server and key"
-        return replace(choice, lanes=[lane for name, lane in lanes.items() if name in ready])
+    def _inboxes_without_engine(self, choices: Sequence[Choice]) -> Iterator[Finding]:
+        at_hand = {None, "auto", "cpu", *(choice.name for choice in choices)}
+        for inbox in self._settings.inbox if choices else ():
+            if inbox.engine not in at_hand:
+                detail = f"inbox {inbox.name} is for {inbox.engine}, which no lane runs"
+                yield failed("engine", detail, "Add a [[lane]] for it", Exit.SETTINGS)
 
-    async def _try(self, choice: Choice | str) -> None:
-        if isinstance(choice, str):
-            self._report.add(skipped("page", choice))
-        else:
-            self._report.add(*await try_lanes(choice, self._settings, self._meters))
+    async def _borrow(self, service: Status) -> list[Choice]:
+        """Each of the service's lanes that is ready."""
+        settings = self._settings
+        entries = (entry for entry in Registry(settings.runtime).entries() if entry.pid == service.pid and entry.lanes)
+        choices = [Chooser(settings, self._meters).lanes_of(entry) for entry in entries]
+        for each in (settings, *(lane_settings(settings, table) for table in settings.lane)):
+            if each.server.urls:  # The service does not publish those that take a key.
+                with contextlib.suppress(SettingsError):
+                    choices.append(await Chooser(each.model_copy(update={"gpus": None}), self._meters).choose())
+        by_lane = {lane.name: replace(choice, lanes=[lane]) for choice in choices for lane in choice.lanes}
+        by_lane["cpu"] = Choice(None, [], "the service uses it")
+        return [by_lane[lane.name] for lane in service.lanes if lane.state == LaneState.READY and lane.name in by_lane]
 
-    async def _check_vllm(self) -> None:
-        settings, report, cuda = self._settings, self._report, self._driver.cuda
-        if (command := find_vllm(settings.server)) is None:
-            return  # The choice of engine says so.
-        launch = launches.launch_for(settings, command, GpuGroup())
-        try:
-            report.add(*await promptly(lambda: toolchain.check_toolchain(launch, cuda), 3 * toolchain.PATIENCE))
-        except TimeoutError:
-            report.add(failed("vllm", f"{command[0]} does not answer", CHECK_THE_SHARE))
-        model, room = launch.argv[len(command) + 1], launches.serving_for(settings).memory_needed
-        try:
-            report.add(await promptly(lambda: check_model(model, launch.env, room)))
-        except OSError:
-            report.add(failed("model", f"the folder that should hold {model} does not answer", CHECK_THE_SHARE))
+    async def _try(self, choices: Sequence[Choice], why_none: str) -> None:
+        findings = await try_lanes(choices, self._settings, self._meters) if choices else [skipped("page", why_none)]
+        self._report.add(*findings)
+
+    async def _check_vllms(self, planned: Sequence[Settings]) -> None:
+        found = await asyncio.gather(*(_check_vllm(each, self._driver) for each in planned))
+        self._report.add(*dict.fromkeys(finding for findings in found for finding in findings))
+
+
+async def _check_vllm(settings: Settings, found: driver.Driver) -> list[Finding]:
+    if (command := find_vllm(settings.server)) is None:
+        return []  # The choice of engine says so.
+    launch = launches.launch_for(settings, command, GpuGroup())
+    try:
+        findings = await promptly(lambda: toolchain.check_toolchain(launch, found.cuda), 3 * toolchain.PATIENCE)
+    except TimeoutError:
+        findings = [failed("vllm", f"{command[0]} does not answer", CHECK_THE_SHARE)]
+    model, room = launch.argv[len(command) + 1], launches.serving_for(settings).memory_needed
+    try:
+        return [*findings, await promptly(lambda: check_model(model, launch.env, room))]
+    except OSError:
+        return [*findings, failed("model", f"the folder that should hold {model} does not answer", CHECK_THE_SHARE)]

@@ -36,7 +36,7 @@ async def examine(standpoint: Standpoint, report: Report) -> None:
     settings = await _load(sources, report) if standpoint.unit or not standpoint.finding else None
     if settings is None:
         found = await driver.find_driver()
-        report.add(*driver.check_driver(found, needed=False), *driver.list_gpus(found))
+        report.add(*driver.check_driver(found, needed=False), *driver.check_gpus(found, []))
         report.add(skipped("page", "the folders and the engine are checked once that is mended"))
         return
     report.masker = Masker(settings, os.environ)
@@ -83,7 +83,7 @@ async def _find_mistakes(settings: Settings) -> list[Finding]:
 
 def _unreadable_secrets(settings: Settings) -> Iterator[str]:
     readers: list[Callable[[], object]] = [functools.partial(secrets.passwords, inbox) for inbox in settings.inbox]
-    readers.append(functools.partial(secrets.api_key, settings.server))
+    readers += [functools.partial(secrets.api_key, server) for server in (settings.server, *settings.lane)]
     for read in readers:
         try:
             read()

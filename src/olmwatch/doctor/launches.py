@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from olmwatch.engines import catalogue
 from olmwatch.engines.protocol import Serving
+from olmwatch.lanes.choice import lane_settings
 from olmwatch.lanes.gpus import GpuGroup
 from olmwatch.lanes.vllm import Launch, plan_launch
 from olmwatch.settings import Settings
@@ -14,13 +15,18 @@ ANY_PORT = "PORT"  # Stands for a free one that is picked at each start.
 
 
 def serving_for(settings: Settings) -> Serving:
-    named = settings.engine in catalogue.MODEL_ENGINES
-    engine = settings.engine if named else catalogue.engine_for([settings.server.model or ""])
-    return catalogue.MODEL_ENGINES[engine].serving
+    return catalogue.MODEL_ENGINES[_model_engine(settings)].serving
 
 
-def may_start_vllm(settings: Settings) -> bool:
-    return settings.engine != "cpu" and bool(settings.gpus or not settings.server.urls)
+def vllm_settings(settings: Settings) -> list[Settings]:
+    """Those of [server] and of each [[lane]] for which the Chooser would start vLLM, if none is running already."""
+    placed = bool(settings.gpus or settings.server.urls)  # Then the default engine's [[lane]] tables are not used.
+    listed = [table.engine for table in settings.lane]
+    default = _model_engine(settings) if settings.engine == "auto" and placed else settings.engine
+    has_table = default in listed or (default == "auto" and bool(listed))
+    own = [settings] if default != "cpu" and (settings.gpus or not (placed or has_table)) else []
+    tables = [table for table in settings.lane if table.gpus and not (placed and table.engine == default)]
+    return own + [lane_settings(settings, table) for table in tables]
 
 
 def launch_for(settings: Settings, command: Sequence[str], group: GpuGroup, index: int = 0) -> Launch:
@@ -30,3 +36,8 @@ def launch_for(settings: Settings, command: Sequence[str], group: GpuGroup, inde
         return launch
     at = launch.argv.index("--port", len(command)) + 1
     return replace(launch, argv=(*launch.argv[:at], ANY_PORT, *launch.argv[at + 1 :]))
+
+
+def _model_engine(settings: Settings) -> str:
+    named = settings.engine in catalogue.MODEL_ENGINES
+    return settings.engine if named else catalogue.engine_for([settings.server.model or ""])

@@ -58,11 +58,12 @@ def _without_secret(found: re.Match[str]) -> str:
 
 
 def _secrets(settings: Settings, environ: Mapping[str, str]) -> Iterable[str]:
-    server = settings.server
-    typed = [server.api_key, *(password for rules in (settings, *settings.inbox) for password in rules.passwords)]
+    servers = (settings.server, *settings.lane)
+    typed = [server.api_key for server in servers]
+    typed += [password for rules in (settings, *settings.inbox) for password in rules.passwords]
     yield from (secret.get_secret_value() for secret in typed if secret)
-    yield from (secret for words in (server.command, server.extra_args) for _, secret in _parted(words))
-    for name, value in (*environ.items(), *server.env.items()):
+    yield from (secret for server in servers for _, secret in (*_parted(server.command), *_parted(server.extra_args)))
+    for name, value in (*environ.items(), *(variable for server in servers for variable in server.env.items())):
         if _VARIABLE.search(name) and not value.startswith("/"):  # The path of a key file may be any folder's too.
             yield value
 

@@ -4,14 +4,14 @@ import asyncio
 import tempfile
 import textwrap
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from olmwatch.concurrency import task_group
 from olmwatch.doctor import specimen
-from olmwatch.doctor.findings import Exit, Finding, Verdict, failed, from_message, ok, skipped, warning
+from olmwatch.doctor.findings import Exit, Finding, failed, from_message, ok, skipped, warning
 from olmwatch.engines.cpu import CpuEngine
 from olmwatch.errors import OlmwatchError, SettingsError
 from olmwatch.lanes.choice import Choice
@@ -31,8 +31,9 @@ GOOD_RECALL = 0.8
 SEE_THE_LOG = "Run doctor again with --debug-log FILE, and read the server's own log"
 
 
-async def try_lanes(choice: Choice, settings: Settings, meters: Meters) -> list[Finding]:
-    limits, readers = settings.limits, _readers(choice, settings, meters)
+async def try_lanes(choices: Sequence[Choice], settings: Settings, meters: Meters) -> list[Finding]:
+    limits = settings.limits
+    readers = [reader for choice in choices for reader in _readers(choice, settings, meters)]
     with tempfile.TemporaryDirectory(prefix="olmwatch-doctor-") as scratch:
         async with WorkerPool(1, memory=limits.worker_memory) as pool:
             try:
@@ -46,16 +47,14 @@ async def try_lanes(choice: Choice, settings: Settings, meters: Meters) -> list[
             patience = settings.server.stall_seconds + limits.page_seconds
             trials = [_try_lane(reader, Page(pool, prepared.ref(1), limits), patience) for reader in readers]
             findings = [finding for found in await asyncio.gather(*trials) for finding in found]
-    return as_a_whole(findings)
+    return _as_a_whole(findings)
 
 
-def as_a_whole(findings: list[Finding]) -> list[Finding]:
+def _as_a_whole(findings: list[Finding]) -> list[Finding]:
     """While one lane is up there is an engine, whatever ails the others."""
-    if any(finding.check == "server" and finding.verdict is Verdict.OK for finding in findings):
+    if any(finding.check == "page" for finding in findings):
         return [replace(each, exit=Exit.OTHER) if each.exit is Exit.NO_ENGINE else each for each in findings]
-    if not any(finding.check == "page" for finding in findings):
-        return [*findings, skipped("page", "no server is up")]
-    return findings
+    return [*findings, skipped("page", "no server is up")]
 
 
 def _readers(choice: Choice, settings: Settings, meters: Meters) -> list[Reader[Any, Any]]:

@@ -1,0 +1,22 @@
+"""What `watch --engine auto` makes of GPUs that other programs have."""
+
+from tests.support import nvml
+from tests.support.documents import model_text, pdf_bytes
+
+
+def test_a_busy_gpu_is_passed_over_with_a_line_in_the_log(watch, model_server):
+    vllm = model_server(started=False)
+    daemon = watch("--engine", "auto", server__command=vllm.vllm_command[0], **nvml.machine(nvml.busy(), {}))
+    daemon.drop("a.pdf", pdf_bytes(1))
+    assert daemon.text("a") == model_text(1, 1)
+    assert daemon.log.count("Passing over GPU 0 (NVIDIA H200): only 2.0 GiB of its memory is free") == 1
+    assert [launch.env["CUDA_VISIBLE_DEVICES"] for launch in vllm.launches()] == ["1"]
+
+
+def test_when_all_are_busy_it_ends_with_status_3_instead_of_using_the_cpu(watch, model_server):
+    vllm = model_server(started=False)
+    machine = nvml.machine(nvml.busy(), nvml.busy())
+    daemon = watch("--engine", "auto", started=False, server__command=vllm.vllm_command[0], **machine).launch()
+    assert (daemon.ended(), vllm.launches()) == (3, [])
+    assert daemon.log.count("Passing over GPU") == 2
+    assert "every GPU that could serve is busy" in daemon.log
