@@ -31,6 +31,14 @@ def failures(failed: Folder) -> Iterator[Failure]:
                     yield Failure(name, reason, os.fstat(text.fileno()).st_mtime)
 
 
+def retry(failed: Folder, inbox: Folder, name: PurePosixPath, kept: tuple[str, Stamp] | None) -> bool:
+    """False if there is only its reason. If it is the copy of a `kept` original, the caller then forgets that."""
+    if kept and is_still_there(inbox, *kept):
+        discard(failed, name)  # First, or the new reason could be the one that is discarded.
+        return True
+    return put_back(failed, inbox, name)
+
+
 def put_back(failed: Folder, inbox: Folder, name: PurePosixPath) -> bool:
     """Move a failed file into the inbox again. False if there is only its reason."""
     with failed.enter(name.parent) as shelf:

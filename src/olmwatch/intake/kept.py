@@ -32,6 +32,11 @@ class Kept:
         self.stamps[name] = stamp
         self._missing.discard(name)
 
+    def forget_failure(self, failed_as: str) -> None:
+        """Have its original read again. `refresh` notices by itself only what other processes write."""
+        self._stored.forget_failure(failed_as)
+        self._version = -1
+
     def recognise(self, name: str, stamp: Stamp, sha256: str) -> bool:
         """Whether a file whose stamp has changed was only touched. If so, its new stamp is noted.
 

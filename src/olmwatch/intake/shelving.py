@@ -33,10 +33,15 @@ def put_away(here: Folder | None, name: str, shelf: Folder | None, new_name: str
         if here:
             here.remove(aside)
     elif here and _set_aside(here, name, aside, receipt):
-        if shelf:
-            move(here, aside, shelf, new_name, receipt.token)
-        else:
-            here.remove(aside)
+        try:
+            if shelf:
+                move(here, aside, shelf, new_name, receipt.token)
+            else:
+                here.remove(aside)
+        except PermissionError:
+            with contextlib.suppress(OSError):
+                here.move(aside, here, name)  # Whoever is to change its permissions has to see it.
+            raise
     elif shelf:
         _copy(shelf, new_name, receipt)
 
@@ -54,7 +59,7 @@ def _set_aside(here: Folder, name: str, aside: str, receipt: Receipt) -> bool:
     if _matches(here, aside, receipt):
         return True
     if here.stat(aside):  # A new document, then.
-        _under_a_free_name(name, lambda free: here.move(aside, here, free))
+        under_a_free_name(name, lambda free: here.move(aside, here, free))
     return False
 
 
@@ -72,7 +77,7 @@ def move(here: Folder, name: str, there: Folder, new_name: str, token: str) -> N
             there.sync()
             here.remove(name)
 
-    _under_a_free_name(new_name, attempt)
+    under_a_free_name(new_name, attempt)
     there.sync()
 
 
@@ -83,7 +88,7 @@ def _copy(shelf: Folder, name: str, receipt: Receipt) -> None:
 
     if receipt.sha256 is not None and receipt.copy.exists():
         with receipt.copy.open("rb") as content:
-            _under_a_free_name(name, lambda free: write(content, free))
+            under_a_free_name(name, lambda free: write(content, free))
         shelf.sync()
 
 
@@ -94,15 +99,18 @@ def _matches(folder: Folder, name: str, receipt: Receipt) -> bool:
     return receipt.sha256 is None or folder.sha256(name) == receipt.sha256
 
 
-def _under_a_free_name(name: str, place: Callable[[str], None]) -> None:
+def under_a_free_name(name: str, place: Callable[[str], None]) -> str:
+    """Call `place` with name-2, name-3 and so on, until it raises no FileExistsError. Returns that name."""
     stem, extension = names.split(name)
     for number in itertools.count(1):
+        free = names.numbered(stem, number, extension) + extension
         try:
-            place(names.numbered(stem, number, extension) + extension)
+            place(free)
         except FileExistsError:
             continue
         except OSError as error:
             if error.errno not in REFUSED_NAME or stem == names.plain(stem):
                 raise
-            _under_a_free_name(names.plain(stem) + extension, place)
-        return
+            return under_a_free_name(names.plain(stem) + extension, place)
+        break
+    return free

@@ -32,6 +32,9 @@ class Record:
     pages: int | None = None
     flagged: int = 0
     finished: float | None = None
+    file_flags: str = ""
+    recipe: str | None = None
+    suffix: str | None = None
 
 
 _COLUMNS = [field.name for field in fields(Record)]

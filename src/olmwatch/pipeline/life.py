@@ -111,6 +111,7 @@ class Life:
         works.pace.document_counted(len(numbers))
         pages = await PageReading(works, self._reader, job, record, sha256, prepared, numbers).run()
         record.flagged = sum(bool(page.flags) for page in pages.values())
+        record.recipe, record.file_flags = self._reader.engine.recipe, " ".join(prepared.flags)
         self._summary = report.summary(pages)
         document.reading = reading = Reading(
             document.origin.source, sha256, record.arrived, self._reader.engine.name, pages
@@ -153,6 +154,7 @@ class Life:
         works, document, record = self._works, self._document, self._record
         destination = document.door.failures if record.error else document.door.results(document)
         wanted = destination.stem or names.split(document.name.name)[0]
+        record.suffix = next(reversed(list(files)), None)
         document.state = State.DELIVERING
         self._job.backlog.review()
 

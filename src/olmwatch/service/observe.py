@@ -22,8 +22,9 @@ from olmwatch.version import __version__
 MOST_LISTED = 50
 
 
-def service_status(works: Works, posts: Iterable[Post], state: Path, listen: str) -> Status:
-    inboxes = [_inbox_status(post, works) for post in posts]
+def service_status(works: Works, posts: Iterable[Post], state: Path, listen: str, search: str = "") -> Status:
+    """Only documents with `search` in their name are listed. All are counted."""
+    inboxes = [_inbox_status(post, works, search) for post in posts]
     pace, pages_left = works.pace.pages_a_minute(time.monotonic()), sum(inbox.pages_left for inbox in inboxes)
     disk = shutil.disk_usage(state)
     return Status(
@@ -55,7 +56,7 @@ def lane_status(lane: Lane[Any, Any]) -> LaneStatus:
     )
 
 
-def _inbox_status(post: Post, works: Works) -> InboxStatus:
+def _inbox_status(post: Post, works: Works, search: str) -> InboxStatus:
     now, inbox, sightings = time.time(), post.inbox, post.inbox.sightings
     documents = [d for d in post.backlog.documents if d.state is not State.WAITING or not d.origin.gone]
     states = Counter(document.state for document in documents)
@@ -66,10 +67,10 @@ def _inbox_status(post: Post, works: Works) -> InboxStatus:
     problems = [*(tree.problem for tree in trees), inbox.outage, *(document.waits_for for document in documents)]
     problems += [f"the folder {name} {why}" for name, why in inbox.closed.items()]
 
-    first = heapq.nsmallest(
-        MOST_LISTED, documents, key=lambda d: (d.state is State.WAITING and not d.waits_for, d.arrived)
-    )
-    unsettled = heapq.nsmallest(MOST_LISTED, sightings.items(), key=lambda s: (not s[1].unfinished, s[1].first_seen))
+    found = [d for d in documents if names.matches(str(d.name), search)] if search else documents
+    sighted = (each for each in sightings.items() if names.matches(each[0], search))
+    first = heapq.nsmallest(MOST_LISTED, found, key=lambda d: (d.state is State.WAITING and not d.waits_for, d.arrived))
+    unsettled = heapq.nsmallest(MOST_LISTED, sighted, key=lambda s: (not s[1].unfinished, s[1].first_seen))
     listed = [
         DocumentStatus(
             names.as_unicode(str(d.name)), d.state.value, _text(d.waits_for), now - d.arrived, d.pages, d.pages_read

@@ -180,9 +180,7 @@ class Office:
         kept = self._ledger.kept(inbox.name)
         with self._tree("failed", inbox.failed).opened() as failed, self._tree("inbox", inbox.path).opened() as target:
             original = kept.original_of(str(name))
-            if original and failures.is_still_there(target, *original):
-                failures.discard(failed, name)  # First, or the new reason could be the one that is discarded.
-            elif not failures.put_back(failed, target, name):
+            if not failures.retry(failed, target, name, original):
                 return False
         if original:
             kept.forget_failure(str(name))

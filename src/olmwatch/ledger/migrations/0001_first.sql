@@ -16,6 +16,9 @@ CREATE TABLE documents (
     published INTEGER NOT NULL,
     pages     INTEGER,
     flagged   INTEGER NOT NULL,   -- How many of its pages carry a flag.
+    file_flags TEXT NOT NULL,     -- Those that apply to every page, with spaces between.
+    recipe    TEXT,               -- With sha256, where its text is in `pages`.
+    suffix    TEXT,               -- Of the last of its results to appear.
     finished  REAL
 );
 CREATE INDEX documents_by_name_key ON documents (door, name_key);
