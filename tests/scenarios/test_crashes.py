@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.daemon import OLMWATCH, files
+from tests.support.daemon import files
 from tests.support.documents import model_text, pdf_bytes
 from tests.support.waiting import until
 
@@ -44,28 +44,34 @@ def test_three_kills_lose_nothing_and_repeat_only_pages_in_flight(watch, model_s
     ids=["delivered", "failed"],
 )
 def test_a_crash_at_each_step_of_delivery_heals(watch, server, tmp_path, content, results):
-    def on_disk(daemon):
+    fatal_step = tmp_path / "fatal-step"
+    daemon = watch("--server", server.url, launcher=[*DIES_AT_STEP, fatal_step])
+
+    def on_disk():
         return [name for name in files(daemon.root) if not name.startswith("state/")]
 
     states = set()
     for step in itertools.count(1):
-        daemon = watch(
-            "--server", server.url, root=tmp_path / str(step), launcher=[*DIES_AT_STEP, str(step)], started=False
-        )
+        fatal_step.write_text(str(step))
         daemon.drop("a.pdf", content)
-        daemon.launch()
-        until(lambda: daemon.process.poll() is not None or "Done: " in daemon.log or "Failed: " in daemon.log)  # noqa: B023
+        until(lambda: daemon.process.poll() is not None or (on_disk() == results and is_idle(daemon)))
         if daemon.process.poll() is None:
             break
-        left = on_disk(daemon)
+        left = on_disk()
         states.add(tuple(name.rpartition(".")[2] if ".olmwatch" in name else name for name in left))
         assert "inbox/a.pdf" in left or set(results) - set(left) <= {"done/a.pdf", "failed/a.pdf"}
         assert "outbox/a.md" not in left or "outbox/a.json" in left
 
-        daemon.launcher = OLMWATCH
+        fatal_step.unlink()
         daemon.start().until_drained()
-        assert on_disk(daemon) == results, f"after a crash at step {step}"
-        assert next(daemon.root.glob("*/a.pdf")).read_bytes() == content
-        daemon.kill()
+        assert on_disk() == results, f"after a crash at step {step}"
+        assert (daemon.root / results[0]).read_bytes() == content
+        for name in results:
+            (daemon.root / name).unlink()
     assert len(states) >= len(results) + 2, "the crashes should have fallen before, between and after the renames"
-    assert len(server.requests()) <= step
+    assert len(server.requests()) <= 1
+
+
+def is_idle(daemon):
+    status = daemon.status()
+    return status is not None and not status["inboxes"][0]["documents"]

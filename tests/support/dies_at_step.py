@@ -1,6 +1,7 @@
-"""olmwatch, but SIGKILLed just before its Nth change to the trees of an inbox: dies_at_step.py N ARGUMENTS...
+"""olmwatch, but SIGKILLed just before its Nth change to the trees of an inbox: dies_at_step.py FILE ARGUMENTS...
 
-The steps are found by watching the system calls, so a new one is tested without being listed.
+FILE holds N, and changes are counted only while it exists. They are found by watching the system calls, so a
+new step is tested without being listed.
 """
 
 import ctypes
@@ -8,15 +9,17 @@ import itertools
 import os
 import signal
 import sys
+from pathlib import Path
 
-fatal_step, steps = int(sys.argv.pop(1)), itertools.count(1)
+fatal_step, steps = Path(sys.argv.pop(1)), itertools.count(1)
 
 
 def stepping(call, target):
     def step(*args, **keywords):
         fd = target(*args, **keywords)
         name = "" if fd is None else os.path.basename(os.readlink(f"/proc/self/fd/{fd}"))
-        if (name in TREES or name.startswith(".olmwatch")) and next(steps) == fatal_step:
+        counts = (name in TREES or name.startswith(".olmwatch")) and fatal_step.exists()
+        if counts and next(steps) == int(fatal_step.read_text()):
             os.killpg(0, signal.SIGKILL)
         return call(*args, **keywords)
 
