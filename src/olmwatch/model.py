@@ -15,6 +15,7 @@ class Flag(StrEnum):
     FALLBACK = "fallback"  # The chosen engine gave up; the text is from the text layer or the embedded engine.
     CRASHED_SERVER = "crashed_server"  # It gave up because this page takes the model server down.
     CUT_SHORT = "cut_short"
+    BLOCK_MISSING = "block_missing"  # The engine gave up on one of the page's blocks, and read the others.
     ROTATION_UNSURE = "rotation_unsure"
     LOW_CONFIDENCE = "low_confidence"
     SCRIPT_NOT_READABLE = "script_not_readable"
@@ -44,6 +45,13 @@ class Box(NamedTuple):
     right: float
     bottom: float
 
+    def within(self, outer: "Box") -> "Box":
+        """Where it lies on the page, if it is in fractions of `outer`."""
+        left, top, across, down = outer.left, outer.top, outer.right - outer.left, outer.bottom - outer.top
+        return Box(
+            left + self.left * across, top + self.top * down, left + self.right * across, top + self.bottom * down
+        )
+
 
 WHOLE_PAGE = Box(0.0, 0.0, 1.0, 1.0)
 
@@ -56,6 +64,9 @@ class Block:
     box: Box
     label: str = "line"
     confidence: float | None = None
+    html: str = ""  # As the model wrote it, if it writes HTML.
+    parts: tuple["Block", ...] = ()  # A table's rows and columns, in fractions of the table's own box.
+    failed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +102,7 @@ class PageResult:
     @property
     def reusable(self) -> bool:
         """Whether another document with the same content may take this result instead of asking the engine."""
-        return Flag.FALLBACK not in self.flags and Flag.UNREADABLE not in self.flags
+        return {Flag.FALLBACK, Flag.UNREADABLE, Flag.BLOCK_MISSING}.isdisjoint(self.flags)
 
 
 @dataclass(frozen=True, slots=True)

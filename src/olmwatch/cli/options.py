@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 Config = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="A TOML file of settings.")]
 State = Annotated[Path | None, typer.Option("--state", metavar="DIR", help="Where the ledger and the spool are.")]
 Engine = Annotated[
-    str | None, typer.Option("--engine", metavar="NAME", help="auto (the default), olmocr, docling or cpu.")
+    str | None,
+    typer.Option("--engine", metavar="NAME", help="auto (the default), olmocr, surya, docling, cpu or a profile."),
 ]
 Servers = Annotated[list[str] | None, typer.Option("--server", metavar="URL", help="A model server. May be repeated.")]
 ApiKey = Annotated[

@@ -15,14 +15,14 @@ ANY_PORT = "PORT"  # Stands for a free one that is picked at each start.
 
 
 def serving_for(settings: Settings) -> Serving:
-    return catalogue.MODEL_ENGINES[_model_engine(settings)].serving
+    return catalogue.model_engines(settings)[catalogue.usual(settings)].serving
 
 
 def vllm_settings(settings: Settings) -> list[Settings]:
     """Those of [server] and of each [[lane]] for which the Chooser would start vLLM, if none is running already."""
     placed = bool(settings.gpus or settings.server.urls)  # Then the default engine's [[lane]] tables are not used.
     listed = [table.engine for table in settings.lane]
-    default = _model_engine(settings) if settings.engine == "auto" and placed else settings.engine
+    default = catalogue.usual(settings) if settings.engine == "auto" and placed else settings.engine
     has_table = default in listed or (default == "auto" and bool(listed))
     own = [settings] if default != "cpu" and (settings.gpus or not (placed or has_table)) else []
     tables = [table for table in settings.lane if table.gpus and not (placed and table.engine == default)]
@@ -36,8 +36,3 @@ def launch_for(settings: Settings, command: Sequence[str], group: GpuGroup, inde
         return launch
     at = launch.argv.index("--port", len(command)) + 1
     return replace(launch, argv=(*launch.argv[:at], ANY_PORT, *launch.argv[at + 1 :]))
-
-
-def _model_engine(settings: Settings) -> str:
-    named = settings.engine in catalogue.MODEL_ENGINES
-    return settings.engine if named else catalogue.engine_for([settings.server.model or ""])

@@ -1,7 +1,7 @@
 """IBM's granite-docling-258M. The prompt and the sampling are those of its model card."""
 
 from olmwatch.engines import doctags
-from olmwatch.engines.protocol import Chat, ChatReply, ChatRequest, Serving
+from olmwatch.engines.protocol import UNFINISHED, Chat, ChatReply, ChatRequest, Serving
 from olmwatch.errors import PageError, RequestFailed
 from olmwatch.model import Flag, PageResult
 from olmwatch.pages.page import Page
@@ -20,8 +20,6 @@ SERVING = Serving(
     memory_needed=4 << 30,
     args=("--limit-mm-per-prompt", '{"image": 1}'),
 )
-
-_RETRY_CAUSES = {"loop": "loop", "repetition": "loop", "length": "length"}
 
 
 class DoclingEngine:
@@ -57,7 +55,7 @@ class DoclingEngine:
             if reply.finish == "stop" and (reading := doctags.read(reply.text)).markdown:
                 return _result(reading, reply)
             replies.append(reply)
-            cause = _RETRY_CAUSES.get(reply.finish, "bad_reply")
+            cause = UNFINISHED.get(reply.finish, "bad_reply")
             problem = cause.replace("_", " ")
         for reply in replies:  # The coolest first, which is the most faithful.
             if reply.finish == "length" and (reading := doctags.read(reply.text)).has_text:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from olmocr.prompts.prompts import PageResponse, build_no_anchoring_v4_yaml_prompt
 from olmocr.train.front_matter import FrontMatterParser
 
-from olmwatch.engines.protocol import Chat, ChatReply, ChatRequest, Serving
+from olmwatch.engines.protocol import UNFINISHED, Chat, ChatReply, ChatRequest, Serving
 from olmwatch.errors import PageError, RequestFailed
 from olmwatch.model import Flag, PageResult
 from olmwatch.pages.page import Page
@@ -26,7 +26,6 @@ REPLY_PATTERN = (
     rf"---\nprimary_language: (?:[a-z]{{2}}|null)\nis_rotation_valid: {_YES_OR_NO}\n"
     rf"rotation_correction: (?:0|90|180|270)\nis_table: {_YES_OR_NO}\nis_diagram: {_YES_OR_NO}\n---(?:\n[\s\S]+)?"
 )
-_UNFINISHED = {"loop": "loop", "repetition": "loop", "length": "length"}
 
 
 class OlmocrEngine:
@@ -65,7 +64,7 @@ class OlmocrEngine:
                     return result
             if response is not None and not response.is_rotation_valid:
                 rotation = (rotation + response.rotation_correction) % 360
-            cause = "rotation" if result else _UNFINISHED.get(reply.finish, "bad_reply")
+            cause = "rotation" if result else UNFINISHED.get(reply.finish, "bad_reply")
             problem = cause.replace("_", " ")
         if result is not None:
             return replace(result, flags=(Flag.ROTATION_UNSURE,))

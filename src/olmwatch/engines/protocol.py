@@ -34,7 +34,7 @@ class Engine(Protocol[RequestT, ReplyT]):
 
 @dataclass(frozen=True, slots=True)
 class ChatRequest:
-    prompt: str
+    prompt: str  # If it is empty, the picture goes alone.
     png: bytes = field(repr=False)
     max_tokens: int
     temperature: float
@@ -52,9 +52,11 @@ class ChatReply:
     model: str
     input_tokens: int
     output_tokens: int
+    confidence: float | None = None  # The mean probability of its tokens, if the request asked for `logprobs`.
 
 
 Chat = Callable[[ChatRequest], Awaitable[ChatReply]]
+UNFINISHED = {"loop": "loop", "repetition": "loop", "length": "length"}  # From a reply's `finish` to a `retry_cause`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,3 +68,5 @@ class Serving:
     max_model_len: int
     memory_needed: int  # Bytes of GPU memory for the weights and a useful cache.
     args: tuple[str, ...] = ()
+    dtype: str | None = None
+    min_vllm: str | None = None  # The oldest version that can serve it.

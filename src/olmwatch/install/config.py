@@ -59,7 +59,7 @@ def _engine(settings: Settings) -> tuple[str, str]:
     if settings.engine != "auto":
         return settings.engine, "it was asked for"
     if settings.server.urls:
-        return catalogue.engine_for([settings.server.model or ""]), "a server is configured"
+        return catalogue.usual(settings), "a server is configured"
     choice = asyncio.run(Chooser(settings, Meters()).local())
     return choice.name, choice.why
 

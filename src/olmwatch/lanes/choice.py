@@ -79,7 +79,8 @@ class Chooser:
         self._server = settings.server
         self._meters = meters
         self._asked = None if settings.engine == "auto" else settings.engine
-        self._usual = self._asked or catalogue.engine_for([self._server.model or ""])
+        self._usual = catalogue.usual(settings)
+        self._engines = catalogue.model_engines(settings)
 
     async def choose(self) -> Choice:
         """Raises NoEngine."""
@@ -135,7 +136,7 @@ class Chooser:
 
     def _shared(self) -> Choice | None:
         entries = Registry(self._settings.runtime).entries()
-        usable = (entry for entry in entries if entry.lanes and entry.engine in catalogue.MODEL_ENGINES)
+        usable = (entry for entry in entries if entry.lanes and entry.engine in self._engines)
         entry = next((entry for entry in usable if self._asked in (None, entry.engine)), None)
         return self.lanes_of(entry) if entry else None
 
@@ -151,18 +152,18 @@ class Chooser:
         key = secrets.api_key(self._server)
         async with Client(url, key) as client:
             try:
-                found = catalogue.engine_for([f"{model.id} {model.source}" for model in await client.models()])
+                models = [f"{model.id} {model.source}" for model in await client.models()]
             except (Unreachable, Refused, Garbled) as error:
                 logger.log("DEBUG" if isinstance(error, Unreachable) else "INFO", f"Not using {url}: {error}")
                 return None
-        if self._asked not in (None, found):
+        if self._asked not in (None, found := catalogue.engine_for(models, self._settings)):
             return None
         lane = self._remote(found, urlsplit(url).netloc, _always(url), key)
         return self._choice(found, [lane], "a server is running at server.discover")
 
     async def local(self) -> Choice:
         """Lanes on this machine's GPUs, or the embedded engine if there are none and nothing else was asked for."""
-        wanted, serving = self._settings.gpus or None, catalogue.MODEL_ENGINES[self._usual].serving
+        wanted, serving = self._settings.gpus or None, self._engines[self._usual].serving
         found = await in_thread(find_gpus)
         plan, command = plan_gpus(found, wanted, os.environ, self._server, serving), find_vllm(self._server)
         insists = bool(self._asked or wanted)
@@ -185,7 +186,7 @@ class Chooser:
         return self._choice(self._usual, lanes, "it was asked for" if self._asked else why)
 
     def _gpu_lane(self, command: Sequence[str], group: GpuGroup, index: int) -> GpuLane:
-        serving = catalogue.MODEL_ENGINES[self._usual].serving
+        serving = self._engines[self._usual].serving
         port = self._server.port and self._server.port + index
         if port and port > 65535:
             raise SettingsError("server.port: each lane takes the next port, and there are not enough above it")
@@ -193,10 +194,10 @@ class Chooser:
         return GpuLane(supervisor, group.ids, self._server, serving, self._meters)
 
     def _remote(self, engine: str, name: str, locate: Callable[[], str], key: str | None) -> ServerLane:
-        return ServerLane(name, locate, key, self._server, catalogue.MODEL_ENGINES[engine].serving, self._meters)
+        return ServerLane(name, locate, key, self._server, self._engines[engine].serving, self._meters)
 
     def _choice(self, engine: str, lanes: Sequence[ServerLane], why: str) -> Choice:
-        serving, make = catalogue.MODEL_ENGINES[engine]
+        serving, make = self._engines[engine]
         remake = functools.partial(make, self._server.model or serving.model)
         return Choice(remake(self._settings), lanes, why, remake)
 

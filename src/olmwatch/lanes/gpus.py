@@ -26,6 +26,7 @@ class Gpu:
     name: str
     total_memory: int | None  # Bytes. Unknown on a GPU that shares the machine's memory.
     free_memory: int | None
+    has_bfloat16: bool = True
 
     def __str__(self) -> str:
         return f"GPU {self.index} ({self.name})"
@@ -51,6 +52,7 @@ class GpuGroup:
 
     ids: tuple[str, ...] = ()
     memory_utilization: float | None = None  # Set where vLLM's default would not fit.
+    has_bfloat16: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,7 +166,8 @@ def _grouped(
     for start in range(0, whole, size):
         members = gpus[start : start + size]
         share = None if settings.gpu_memory_utilization else _share_that_fits(members, serving)
-        plan.groups.append(GpuGroup(_ids(members), share))
+        has_bfloat16 = all(gpu.has_bfloat16 for gpu in members if isinstance(gpu, Gpu))
+        plan.groups.append(GpuGroup(_ids(members), share, has_bfloat16))
         if share:
             plan.notes.append(f"vLLM will take the {share:.0%} that is free of GPU {','.join(_ids(members))}.")
     if left := _ids(gpus[whole:]):
@@ -242,12 +245,14 @@ def _describe(index: int, handle: object) -> Gpu:
     import pynvml
 
     memory = _if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    capability = _if_supported(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
     return Gpu(
         index=index,
         uuid=pynvml.nvmlDeviceGetUUID(handle),
         name=_name(handle),
         total_memory=None if memory is None else memory.total,
         free_memory=None if memory is None else memory.free,
+        has_bfloat16=capability is None or capability[0] >= 8,  # A T4 is 7.5.
     )
 
 

@@ -23,14 +23,22 @@ CRASHES_BEFORE_ISOLATION = 2
 
 @dataclass(slots=True)
 class Errand(Generic[RequestT, ReplyT]):
-    """What the scheduler remembers from one of a page's requests to the next."""
+    """What the scheduler remembers of a page's requests, of which several may be under way."""
 
     ticket: Ticket
     crashes: int = 0
     failed_on: Lane[RequestT, ReplyT] | None = None
 
+
+@dataclass(frozen=True, slots=True)
+class _Grant(Generic[RequestT, ReplyT]):
+    """A slot, on the terms of the moment when it was given. The page's other requests may change the errand."""
+
+    lane: Lane[RequestT, ReplyT]
+    crashes: int
+
     @property
-    def goes_alone(self) -> bool:
+    def alone(self) -> bool:
         return self.crashes >= CRASHES_BEFORE_ISOLATION
 
 
@@ -40,7 +48,7 @@ class Scheduler(Generic[RequestT, ReplyT]):
         self.window = Window()
         self.has_worked = False
         self._meters = meters
-        self._waiting: Turns[tuple[Errand[RequestT, ReplyT], asyncio.Future[Lane[RequestT, ReplyT]]]] = Turns()
+        self._waiting: Turns[tuple[Errand[RequestT, ReplyT], asyncio.Future[_Grant[RequestT, ReplyT]]]] = Turns()
         self._reserved: dict[Lane[RequestT, ReplyT], asyncio.Event] = {}  # For a suspect, which waits on the event.
         for lane in lanes:
             lane.dispatcher = self
@@ -62,8 +70,8 @@ class Scheduler(Generic[RequestT, ReplyT]):
     async def ask(self, errand: Errand[RequestT, ReplyT], request: RequestT) -> ReplyT:
         """Waits out any outage. Raises RequestFailed or PageCrashesServer if the fault is the request's."""
         while True:
-            alone = errand.goes_alone
-            async with self._slot(errand) as lane:
+            async with self._slot(errand) as grant:
+                lane = grant.lane
                 try:
                     with self._meters.stage_seconds.labels("request").time():
                         reply = await lane.send(request)
@@ -76,8 +84,8 @@ class Scheduler(Generic[RequestT, ReplyT]):
             self._meters.retries.labels(setback.cause).inc()
             errand.failed_on = lane
             if setback.blame is Blame.EITHER:
-                errand.crashes += 1
-                if alone:
+                errand.crashes = max(errand.crashes, grant.crashes + 1)  # Requests that fell together count once.
+                if grant.alone:
                     raise PageCrashesServer(f"the model server went down {errand.crashes} times while reading it")
             await asyncio.sleep(setback.delay)
             if setback.blame is Blame.REQUEST:
@@ -88,26 +96,27 @@ class Scheduler(Generic[RequestT, ReplyT]):
         self._hand_out()
 
     @contextlib.asynccontextmanager
-    async def _slot(self, errand: Errand[RequestT, ReplyT]) -> AsyncIterator[Lane[RequestT, ReplyT]]:
-        granted: asyncio.Future[Lane[RequestT, ReplyT]] = asyncio.get_running_loop().create_future()
+    async def _slot(self, errand: Errand[RequestT, ReplyT]) -> AsyncIterator[_Grant[RequestT, ReplyT]]:
+        granted: asyncio.Future[_Grant[RequestT, ReplyT]] = asyncio.get_running_loop().create_future()
         asked_at = time.monotonic()
         self._waiting.join(errand.ticket, (errand, granted))
         for each in self.lanes:
             each.wake()
         self._hand_out()
         try:
-            lane = await granted
-            while errand.goes_alone and lane.in_flight > 1:
-                await wait(self._reserved[lane], None)
+            grant = await granted
+            while grant.alone and grant.lane.in_flight > 1:
+                await wait(self._reserved[grant.lane], None)
             self._meters.stage_seconds.labels("slot").observe(time.monotonic() - asked_at)
-            yield lane
+            yield grant
         finally:
             if granted.done() and not granted.cancelled():
-                self._release(granted.result(), errand)
+                self._release(granted.result())
 
-    def _release(self, lane: Lane[RequestT, ReplyT], errand: Errand[RequestT, ReplyT]) -> None:
+    def _release(self, grant: _Grant[RequestT, ReplyT]) -> None:
+        lane = grant.lane
         lane.in_flight -= 1
-        if errand.goes_alone:
+        if grant.alone:
             del self._reserved[lane]
         elif lane in self._reserved:
             self._reserved[lane].set()
@@ -122,7 +131,8 @@ class Scheduler(Generic[RequestT, ReplyT]):
             # Not the lane that failed it, even if the others are full: a broken lane always has room.
             lane = min(lanes, key=lambda lane: (lane is errand.failed_on, lane.in_flight / lane.limit))
             lane.in_flight += 1
-            if errand.goes_alone:
+            grant = _Grant(lane, errand.crashes)
+            if grant.alone:
                 self._reserved[lane] = asyncio.Event()
                 lanes.remove(lane)
-            granted.set_result(lane)
+            granted.set_result(grant)

@@ -29,6 +29,7 @@ class Garbled(Exception):
 
 def request_body(request: ChatRequest, model: str) -> bytes:
     parts = [{"type": "text", "text": request.prompt}, {"type": "image_url", "image_url": {"url": _PICTURE}}]
+    parts = parts if request.prompt else parts[1:]
     body = {
         "model": model,
         "messages": [{"role": "user", "content": parts[::-1] if request.picture_first else parts}],
@@ -58,6 +59,7 @@ class ReplyReader:
         self._length = 0
         self._finish: str | None = None
         self._usage: Mapping[str, Any] = {}
+        self._chances: list[float] = []
 
     def feed(self, data: bytes) -> None:
         *lines, self._unread = (self._unread + data).split(b"\n")
@@ -79,6 +81,8 @@ class ReplyReader:
             self._usage = chunk.get("usage") or self._usage
             for choice in chunk.get("choices") or ():
                 self._finish = choice.get("finish_reason") or self._finish
+                scored = (choice.get("logprobs") or {}).get("content") or ()
+                self._chances += [math.exp(p) for token in scored if (p := token.get("logprob", 1)) <= 0]
                 if text := (choice.get("delta") or choice.get("message") or {}).get("content"):
                     self._add(text)
         except (ValueError, TypeError, AttributeError, RecursionError):
@@ -100,7 +104,8 @@ class ReplyReader:
         usage = self._usage if isinstance(self._usage, dict) else {}
         counted = {key: value for key, value in usage.items() if isinstance(value, int) and 0 <= value < 1 << 32}
         taken, given = counted.get("prompt_tokens", 0), counted.get("completion_tokens", self.tokens)
-        return ChatReply("".join(self._pieces), self._finish, self._model, taken, given)
+        confidence = round(sum(self._chances) / len(self._chances), 4) if self._chances else None
+        return ChatReply("".join(self._pieces), self._finish, self._model, taken, given, confidence)
 
 
 def complaint(body: bytes) -> str:

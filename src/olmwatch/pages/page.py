@@ -30,7 +30,7 @@ class Page:
 
         With a `picture_size`, the first `png()` of that size of an ordinary page costs nothing more.
         """
-        regions, png = await self._run(_survey, picture_size)
+        regions, png = await self.run(_survey, picture_size)
         if regions != [self.ref.region]:
             return [Page(self._pool, replace(self.ref, region=region), self._limits) for region in regions]
         if picture_size and png:
@@ -41,20 +41,19 @@ class Page:
         """The picture, turned counter-clockwise by a multiple of 90 degrees."""
         key = (longest, rotation % 360)
         if key not in self._last_png:
-            self._last_png = {key: await self._run(_png, *key)}
+            self._last_png = {key: await self.run(_png, *key)}
         return self._last_png[key]
 
     async def text_layer(self) -> str:
         """The PDF's own text, or "" if it has none or its characters are visibly garbage."""
-        return await self._run(_text_layer)
+        return await self.run(_text_layer)
 
     def to_page(self, box: Box) -> Box:
         """Where a box within this strip lies on the whole page."""
-        left, top, right, bottom = self.ref.region
-        across, down = right - left, bottom - top
-        return Box(left + box.left * across, top + box.top * down, left + box.right * across, top + box.bottom * down)
+        return box.within(self.ref.region)
 
-    async def _run(self, job: Callable[..., T], *args: object) -> T:
+    async def run(self, job: Callable[..., T], *args: object) -> T:
+        """Have a worker call `job(self.ref, *args)`."""
         try:
             return await self._pool.run_twice(job, self.ref, *args, timeout=self._limits.page_seconds)
         except (WorkerLost, MemoryError) as loss:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pydantic import ValidationError
+
 from olmwatch.concurrency import task_group
 from olmwatch.engines.cpu import CpuEngine
 from olmwatch.errors import SettingsError
@@ -59,7 +61,13 @@ class Readers:
         remake = self._choices[name].remake if name in self._choices else None
         if not changes or remake is None:
             return reader
-        section = getattr(self._settings, name).model_copy(update=changes)
+        section = {"olmocr": self._settings.olmocr, "surya": self._settings.surya}.get(name)
+        try:
+            section = section and section.model_validate(section.model_dump() | changes)
+        except ValidationError:
+            section = None
+        if section is None:
+            raise SettingsError(f"{name} cannot read with {', '.join(f'{k} = {v}' for k, v in changes.items())}")
         engine = remake(self._settings.model_copy(update={name: section}))
         return self._variants.setdefault(engine.recipe, Reader(engine, reader.scheduler, self._meters, self.embedded))
 

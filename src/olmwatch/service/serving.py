@@ -26,7 +26,7 @@ async def serve(settings: Settings, systemd: Systemd) -> None:
     """Run until cancelled. Raises NoEngine if no server can be started, and trying again would not help."""
     if settings.engine == "cpu":
         raise SettingsError("engine: the embedded engine needs no server. Choose another with --engine")
-    engine = catalogue.engine_for([settings.server.model or ""]) if settings.engine == "auto" else settings.engine
+    engine = catalogue.usual(settings)
     # No idle unloading, since those who use these lanes could not wake them.
     server = settings.server.model_copy(
         update={"port": settings.server.port or FIRST_PORT, "idle_unload_seconds": None}

@@ -14,7 +14,16 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from olmwatch.errors import SettingsError
-from olmwatch.settings.schema import InboxRules, InboxSettings, LaneSettings, ServerSettings, Settings
+from olmwatch.settings.profiles import SHIPPED
+from olmwatch.settings.schema import (
+    ENGINES,
+    InboxRules,
+    InboxSettings,
+    LaneSettings,
+    ProfileSettings,
+    ServerSettings,
+    Settings,
+)
 from olmwatch.settings.values import read_text
 
 COMMANDS = ("watch", "serve", "run", "images", "pipeline")  # Each may have a section of its own in the file.
@@ -75,7 +84,8 @@ class Sources:
         # Before the inboxes inherit, so that a shared mistake is told once. Other commands' sections count too.
         mistakes = list(_mistakes(values | {"inbox": inboxes}, layers))
         for section in sections.values():
-            mistakes += _mistakes(section.values | {"inbox": []}, [section])
+            profiles = _merged({"profile": layers[-1].values.get("profile", {})}, section.values)
+            mistakes += _mistakes(profiles | {"inbox": []}, [section, layers[-1]])
         if mistakes:
             raise SettingsError("\n".join(dict.fromkeys(mistakes)))
         shared = {key: values[key] for key in InboxRules.model_fields if key in values}
@@ -154,7 +164,7 @@ def _toml_hint(text: str, error: tomllib.TOMLDecodeError) -> str:
 
 def _anchored(value: Any, folder: Path, key: str = "") -> Any:
     """Paths in a file are relative to the file: a service has no working directory to speak of."""
-    if isinstance(value, dict) and key != "env":
+    if isinstance(value, dict) and key not in ("env", "sampling"):
         return {name: _anchored(item, folder, name) for name, item in value.items()}
     if isinstance(value, list):
         return [_anchored(item, folder) for item in value]
@@ -187,7 +197,21 @@ def _beside(inbox: Path) -> Table:
     return trees | {"name": re.sub(r"[^\w.-]", "-", name)[:64] or "inbox"}
 
 
+def _unknown_engines(values: Table) -> Iterator[ErrorDetails]:
+    profiles = values.get("profile")
+    known = list(dict.fromkeys([*ENGINES, *SHIPPED, *(profiles if isinstance(profiles, dict) else ())]))
+    tables: list[tuple[Key, Any]] = [((), values)]
+    for kind in ("inbox", "lane"):
+        if isinstance(listed := values.get(kind), list):
+            tables += [((kind, index), table) for index, table in enumerate(listed)]
+    for key, table in tables:
+        if isinstance(table, dict) and isinstance(name := table.get("engine"), str | int | float) and name not in known:
+            message = f"should be {', '.join(known)}, or the NAME of a [profile.NAME]"
+            yield ErrorDetails(type="value_error", loc=(*key, "engine"), msg=message, input=name)
+
+
 def _mistakes(values: Table, layers: list[Layer]) -> Iterator[str]:
+    yield from (_explain(mistake, layers) for mistake in _unknown_engines(values))
     try:
         Settings.model_validate(values)
     except ValidationError as error:
@@ -219,6 +243,8 @@ def keys(section: type[BaseModel] = Settings, prefix: str = "") -> Iterator[str]
     for name, field in section.model_fields.items():
         if name == "inbox":
             yield from keys(InboxSettings, "inbox.")
+        elif name == "profile":
+            yield from keys(ProfileSettings, "profile.NAME.")
         elif name == "lane":
             yield from (f"lane.{key}" for key in LaneSettings.model_fields.keys() - ServerSettings.model_fields.keys())
         elif isinstance(field.default, BaseModel):

@@ -1,9 +1,21 @@
 """Every setting and its default. etc/olmwatch.toml explains them, and a test keeps the two in step."""
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ByteSize, ConfigDict, Field, NonNegativeInt, PositiveInt, SecretStr
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    SecretStr,
+)
 
+from olmwatch.settings.profiles import SHIPPED, over_shipped
 from olmwatch.settings.values import (
     Address,
     CommaList,
@@ -12,9 +24,11 @@ from olmwatch.settings.values import (
     Listen,
     Mode,
     OneOrMany,
+    Sampling,
     Seconds,
     ServerUrl,
     Variables,
+    Version,
     Words,
     secret_url,
 )
@@ -22,7 +36,8 @@ from olmwatch.settings.values import (
 MIB = 1 << 20
 GIB = 1 << 30
 
-EngineName = Literal["auto", "olmocr", "docling", "cpu"]
+ENGINES = ("auto", "olmocr", "surya", "docling", "cpu")
+EngineName = str  # One of those, or a profile. `load` checks it, since it depends on other settings.
 FormatName = Literal["markdown", "json"]
 
 
@@ -80,6 +95,38 @@ class OlmocrSettings(Section):
     picture_size: Annotated[int, Field(ge=256, le=8192)] = 1288
     attempts: PositiveInt = 8
     guided_decoding: bool = False
+
+
+class SuryaSettings(Section):
+    mode: Literal["block", "full_page", "table", "layout"] = "block"
+    math: bool = True
+    skip_table_detection: bool = False
+    dpi: Annotated[int, Field(ge=72, le=600)] = 192
+
+
+class ProfileSettings(Section):
+    model: Annotated[str, Field(min_length=1)]
+    prompt: str
+    picture_size: Annotated[int, Field(ge=256, le=8192)] = 1540
+    picture_first: bool = True
+    max_tokens: PositiveInt = 8000
+    temperature: Annotated[float, Field(ge=0, le=2)] = 0.0
+    sampling: Sampling = {}
+    max_model_len: PositiveInt = 16384
+    gpu_memory: ByteSize = ByteSize(8 * GIB)
+    vllm_args: Words = ()
+    min_vllm: Version | None = None
+
+
+def _profile_name(name: str) -> str:
+    if name in ENGINES or not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name):
+        raise ValueError(f"should be named with a-z, 0-9, - and _, and not {', '.join(ENGINES)}")
+    return name
+
+
+Profiles = Annotated[
+    dict[Annotated[str, AfterValidator(_profile_name)], ProfileSettings], BeforeValidator(over_shipped)
+]
 
 
 class CpuSettings(Section):
@@ -150,8 +197,15 @@ class Settings(InboxRules):
     lane: tuple[LaneSettings, ...] = ()
     server: ServerSettings = ServerSettings()
     olmocr: OlmocrSettings = OlmocrSettings()
+    surya: SuryaSettings = SuryaSettings()
+    profile: Profiles = {}
     cpu: CpuSettings = CpuSettings()
     limits: Limits = Limits()
     webhook: WebhookSettings = WebhookSettings()
     http: HttpSettings = HttpSettings()
     log: LogSettings = LogSettings()
+
+    @property
+    def profiles(self) -> dict[str, ProfileSettings]:
+        """Those that come with olmwatch, and those that are set."""
+        return {name: ProfileSettings.model_validate(table) for name, table in SHIPPED.items()} | self.profile

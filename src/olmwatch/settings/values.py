@@ -4,12 +4,13 @@ import codecs
 import grp
 import json
 import os
+import re
 import shlex
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PlainSerializer, PlainValidator, SecretStr
 
 
 def read_text(path: Path) -> str:
@@ -57,6 +58,20 @@ def _one_or_many(value: Any) -> Any:
 
 def _table(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) and value.startswith("{") else value
+
+
+def _sampling(fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    if ours := sorted(
+        fields.keys() & {"model", "messages", "stream", "stream_options", "n", "max_tokens", "temperature"}
+    ):
+        raise ValueError(f"cannot hold {ours[0]}. A profile has its own model, prompt, max_tokens and temperature")
+    return fields
+
+
+def _version(text: str) -> str:
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+){1,2}", text):
+        raise ValueError('should be a version such as "0.20.1"')
+    return text
 
 
 def _absolute(path: Path) -> Path:
@@ -118,6 +133,8 @@ CommaList = BeforeValidator(_comma_list)  # ["a", "b"] or "a,b"
 OneOrMany = BeforeValidator(_one_or_many)  # ["a", "b"] or "a"
 Words = Annotated[tuple[str, ...], BeforeValidator(_words)]  # ["a", "b c"] or "a 'b c'"
 Variables = Annotated[dict[str, str], BeforeValidator(_table)]  # A table, or JSON
+Sampling = Annotated[dict[str, JsonValue], BeforeValidator(_table), AfterValidator(_sampling)]
+Version = Annotated[str, AfterValidator(_version)]
 FullPath = Annotated[Path, AfterValidator(_absolute)]
 ServerUrl = Annotated[str, AfterValidator(_server_url)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]

@@ -67,10 +67,12 @@ class Chat:
 
     async def generate(self):
         room = self.server.options.max_model_len - self.sight.prompt_tokens
-        said = self.server.behaviour.texts.get(self.key)
+        texts = self.server.behaviour.texts
+        said = texts.get(f"{self.key}/{self.sight.task}") or texts.get(self.key)
         tokens, finish = generation.reply(self.sight, self.fault, said, min(self.max_tokens or room, room))
         options = self.body.get("stream_options") or {}
-        completion = wire.Completion(self.id, self.server.names[0], self.sight.prompt_tokens, options)
+        scored = self.body.get("logprobs")
+        completion = wire.Completion(self.id, self.server.names[0], self.sight.prompt_tokens, options, scored)
         if self.body.get("stream"):
             # vLLM sends the headers at once, and nothing more until the first token.
             self.stream = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})

@@ -56,6 +56,8 @@ class Request:
     port: int | None
     pid: int
     arrived: float
+    task: str | None = None  # One of surya.TASKS.
+    pixels: str | None = None
     started: float | None = None  # When it got a slot.
     ended: float | None = None
     outcome: str | None = None  # "answered", "aborted" or "error". It stays None if the server was killed.

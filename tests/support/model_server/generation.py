@@ -5,11 +5,13 @@ import copy
 import io
 import itertools
 import re
+import zlib
 from dataclasses import dataclass
 
 from PIL import Image
 
 from tests.support.documents import identify, model_text
+from tests.support.model_server import surya
 
 UNIDENTIFIED = "Model text of an unknown picture."
 GARBAGE = "I am sorry, but I cannot help with this picture."
@@ -26,6 +28,8 @@ class Sight:
     page: int | None = None
     correction: int | None = None
     size: tuple[int, int] | None = None
+    task: str | None = None  # Which of Surya's prompts it is.
+    pixels: str | None = None  # A digest, for Surya's prompts.
 
     @property
     def prompt_tokens(self):
@@ -41,7 +45,9 @@ def look(body):
             kind, comma, data = part["image_url"]["url"].partition(",")
             part["image_url"]["url"] = kind + comma
             png = base64.b64decode(data)
-            return Sight(body, *identify(png) or (), size=Image.open(io.BytesIO(png)).size)
+            picture, task = Image.open(io.BytesIO(png)), surya.task(part.get("text") for part in _parts(body))
+            pixels = task and f"{zlib.crc32(picture.convert('RGB').tobytes()):08x}"
+            return Sight(body, *identify(png) or (), size=picture.size, task=task, pixels=pixels)
     return Sight(body)
 
 
@@ -74,6 +80,10 @@ def reply(sight, fault, said, max_tokens):
 
 
 def _text(sight, fault, said):
+    if sight.task and fault != "garbage":
+        usual = UNIDENTIFIED if sight.document is None else model_text(sight.document, sight.page)
+        words = said["text"] if said else usual
+        return words if said and not said["front_matter"] else surya.reply(sight.task, words)
     if sight.document is None and not said:
         return front_matter() + UNIDENTIFIED
     if fault == "garbage":

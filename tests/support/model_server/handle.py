@@ -106,6 +106,11 @@ class ModelServer:
         said = {"text": text, "front_matter": front_matter}
         self.set(texts=self._folder.behaviour().texts | {page_key(document, page): said})
 
+    def answer(self, document, page, task, reply):
+        """Give this whole reply when the page comes with the prompt for one of surya.TASKS."""
+        said = {"text": reply, "front_matter": False}
+        self.set(texts=self._folder.behaviour().texts | {f"{page_key(document, page)}/{task}": said})
+
     def hold(self, document, page):
         """The page's requests take a slot, and are silent until `release`."""
         self.set(held=[*self._folder.behaviour().held, page_key(document, page)])

@@ -1,6 +1,7 @@
 """The shapes of vLLM's replies."""
 
 import json
+import math
 import time
 from http import HTTPStatus
 
@@ -59,7 +60,8 @@ def metrics(model, slots, tokens):
 class Completion:
     """The messages of one reply."""
 
-    def __init__(self, request_id, model, prompt_tokens, stream_options):
+    def __init__(self, request_id, model, prompt_tokens, stream_options, scored=False):
+        self._scored = scored
         self._prompt_tokens = prompt_tokens
         self._head = {"id": request_id, "object": "chat.completion.chunk", "created": int(time.time()), "model": model}
         self._final_usage = stream_options.get("include_usage")
@@ -79,11 +81,20 @@ class Completion:
     def whole(self, text, finish, tokens):
         message = {"role": "assistant", "content": text}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": finish, "stop_reason": None}
+        choice |= self._scores([text] * tokens)
         return self._head | {"object": "chat.completion", "choices": [choice], "usage": self._usage(tokens)}
 
     def _chunk(self, delta, tokens, **fields):
+        fields |= self._scores([delta["content"]]) if tokens else {}
         usage = {"usage": self._usage(tokens)} if self._running_usage else {}
         return event(self._head | {"choices": [{"index": 0, "delta": delta, "logprobs": None, **fields}]} | usage)
+
+    def _scores(self, tokens):
+        """Every token has a probability of 0.9."""
+        content = [
+            {"token": token[:8], "logprob": math.log(0.9), "bytes": None, "top_logprobs": []} for token in tokens
+        ]
+        return {"logprobs": {"content": content}} if self._scored else {}
 
     def _usage(self, tokens):
         prompt = self._prompt_tokens

@@ -64,7 +64,7 @@ def plan_launch(
     overrides = {
         "--gpu-memory-utilization": settings.gpu_memory_utilization or gpus.memory_utilization,
         "--max-num-seqs": settings.max_num_seqs,
-        "--dtype": settings.dtype,
+        "--dtype": settings.dtype or (serving.dtype if gpus.has_bfloat16 else serving.dtype and "float16"),
     }
     extra, ignored = _without_address(settings.extra_args)
     model = os.path.expanduser(settings.model or serving.model)

@@ -54,6 +54,7 @@ globals().update(
     nvmlDeviceGetHandleByIndex=_handle,
     nvmlDeviceGetUUID=lambda handle: f"GPU-{handle:08x}-0000-0000-0000-000000000000",
     nvmlDeviceGetName=lambda handle: _now(handle).name,
+    nvmlDeviceGetCudaComputeCapability=lambda handle: _MACHINE["gpus"][handle].get("capability", (9, 0)),
     nvmlDeviceGetMemoryInfo=_memory,
     nvmlDeviceGetUtilizationRates=lambda handle: SimpleNamespace(gpu=round(100 * _now(handle).utilization)),
     nvmlDeviceGetTemperature=lambda handle, sensor: _now(handle).celsius,

@@ -1,0 +1,80 @@
+"""Any model that answers a picture of a page with Markdown. A [profile.NAME] table says how to ask it."""
+
+import hashlib
+import re
+
+from olmwatch.engines.protocol import UNFINISHED, Chat, ChatReply, ChatRequest, Serving
+from olmwatch.errors import PageError, RequestFailed
+from olmwatch.model import Flag, PageResult
+from olmwatch.pages.page import Page
+from olmwatch.settings.schema import ProfileSettings
+
+WARMER = (0.0, 0.2, 0.4, 0.6)  # Added to the temperature, by attempt.
+
+_SHAPES_THE_TEXT = {"prompt", "picture_size", "picture_first", "max_tokens", "temperature", "sampling"}
+_FENCED = re.compile(r"```(?:markdown|md)[ \t]*\n(.*?)(?:\n?```)?", re.DOTALL)
+
+
+def serving(name: str, profile: ProfileSettings) -> Serving:
+    return Serving(
+        model=profile.model,
+        served_name=name,
+        max_model_len=profile.max_model_len,
+        memory_needed=profile.gpu_memory,
+        args=profile.vllm_args,
+        min_vllm=profile.min_vllm,
+    )
+
+
+class ProfileEngine:
+    def __init__(self, name: str, model: str, profile: ProfileSettings) -> None:
+        self.name = name
+        self.picture_size = profile.picture_size
+        digest = hashlib.sha256(profile.model_dump_json(include=_SHAPES_THE_TEXT).encode()).hexdigest()
+        self.recipe = f"{name} {model} profile={digest[:16]}"
+        self._profile = profile
+
+    async def read(self, page: Page, ask: Chat) -> PageResult:
+        profile, png = self._profile, await page.png(self.picture_size)
+        replies: list[ChatReply] = []
+        cause: str | None = None
+        for attempt, warmer in enumerate(WARMER):
+            request = ChatRequest(
+                prompt=profile.prompt,
+                png=png,
+                max_tokens=profile.max_tokens,
+                temperature=round(min(profile.temperature + warmer, max(profile.temperature, 1.0)), 3),
+                picture_first=profile.picture_first,
+                patient=attempt == 2 and any(reply.finish == "repetition" for reply in replies),
+                retry_cause=cause,
+                extra=profile.sampling,
+            )
+            try:
+                reply = await ask(request)
+            except RequestFailed as failure:
+                cause, problem = None, str(failure)
+                continue
+            if reply.finish == "stop" and _markdown(reply):
+                return self._result(reply)
+            replies.append(reply)
+            cause = UNFINISHED.get(reply.finish, "bad_reply")
+            problem = cause.replace("_", " ")
+        for reply in replies:  # The coolest first, which is the most faithful.
+            if reply.finish == "length" and _markdown(reply):
+                return self._result(reply, Flag.CUT_SHORT)
+        raise PageError(f"{self.name} failed {len(WARMER)} attempts; the last: {problem}")
+
+    def _result(self, reply: ChatReply, *flags: Flag) -> PageResult:
+        return PageResult(
+            _markdown(reply),
+            self.name,
+            reply.model,
+            flags,
+            input_tokens=reply.input_tokens,
+            output_tokens=reply.output_tokens,
+        )
+
+
+def _markdown(reply: ChatReply) -> str:
+    fenced = _FENCED.fullmatch(reply.text.strip())
+    return (fenced[1] if fenced else reply.text).strip()

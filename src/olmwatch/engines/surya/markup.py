@@ -1,0 +1,84 @@
+"""The model's HTML as Markdown and as plain text."""
+
+import re
+from collections.abc import Set
+from typing import NamedTuple
+
+from bs4 import BeautifulSoup, Tag
+from markdownify import MarkdownConverter
+
+from olmwatch.engines.surya import replies
+from olmwatch.engines.surya.replies import Region
+from olmwatch.engines.tags import plain_text
+
+# In a formula, "a<b" would open a tag that swallows the rest.
+_FORMULA = re.compile(r"(<math\b[^<>]*>)((?:(?!<math\b).)*?)(</math>)", re.DOTALL)
+_PLACE = ("data-bbox", "data-label")
+_SPANS = ("colspan", "rowspan")
+
+
+class Wording(NamedTuple):
+    html: str
+    text: str
+    markdown: str
+
+
+def page_blocks(reply: str) -> list[tuple[Region, str]]:
+    """Each block of a whole page's reply, with its HTML."""
+    found = []
+    for div in _parsed(replies.unfenced(reply)).find_all("div", recursive=False):
+        if region := replies.region(div.get("data-label"), div.get("data-bbox")):
+            for inner in div.find_all(True):
+                inner.attrs = {name: value for name, value in inner.attrs.items() if name not in _PLACE}
+            found.append((region, div.decode_contents().strip()))
+    return found
+
+
+def wording(html: str, math: bool) -> Wording:
+    """Without `math`, a formula's LaTeX stands in the text unmarked."""
+    soup = _parsed(html)
+    if not math and (formulas := soup.find_all("math")):
+        for formula in formulas:
+            formula.unwrap()
+        html = soup.decode()
+    for formula in soup.find_all("math"):
+        mark = "$$" if formula.get("display") == "block" else "$"
+        formula.string = f"{mark}{formula.get_text().strip()}{mark}"
+    for field in soup.find_all("input"):
+        is_box = field.get("type") in ("checkbox", "radio")
+        field.replace_with("☐☒"[field.has_attr("checked")] if is_box else str(field.get("value", "")))
+    text = plain_text(soup.decode())
+    try:
+        return Wording(html, text, _Converter(heading_style="atx", bullets="-").convert_soup(soup).strip())
+    except RecursionError:  # Hundreds of tags that were never closed.
+        return Wording(html, text, text.replace("<", r"\<"))
+
+
+def _parsed(html: str) -> BeautifulSoup:
+    safe = _FORMULA.sub(lambda found: found[1] + found[2].replace("<", "&lt;") + found[3], html)
+    # The line break keeps Beautiful Soup from warning that a bare address is no HTML.
+    return BeautifulSoup(safe if "<" in safe else safe + "\n", "html.parser")
+
+
+class _Converter(MarkdownConverter):
+    def escape(self, text: str, parent_tags: Set[str]) -> str:
+        return text if "math" in parent_tags else re.sub(r"[*_]|<(?=[A-Za-z/!?])", r"\\\g<0>", text)
+
+    def convert_math(self, element: Tag, text: str, parent_tags: Set[str]) -> str:
+        return f"\n\n{text}\n\n" if text.startswith("$$") and "_inline" not in parent_tags else text
+
+    def convert_table(self, element: Tag, text: str, parent_tags: Set[str]) -> str:
+        """It stays HTML, as olmOCR's do: Markdown has no merged cells."""
+        for tag in [element, *element.find_all(True)]:
+            tag.attrs = {name: value for name, value in tag.attrs.items() if name in _SPANS}
+            if tag.name not in ("table", "caption", "thead", "tbody", "tr", "th", "td", "br", "sub", "sup", "p", "li"):
+                tag.unwrap()
+        return "\n\n" + re.sub(r"\n\s*", "\n", element.decode()) + "\n\n"
+
+    def convert_sup(self, element: Tag, text: str, parent_tags: Set[str]) -> str:
+        return f"<{element.name}>{text}</{element.name}>"
+
+    convert_sub = convert_sup
+
+    def convert_img(self, element: Tag, text: str, parent_tags: Set[str]) -> str:
+        return ""

@@ -1,0 +1,50 @@
+"""The places that the model names in its replies."""
+
+import json
+import math
+import re
+from typing import Any, NamedTuple
+
+from olmwatch.engines.surya.facts import LABELS, SCALE
+from olmwatch.model import Box
+
+_OUR_LABELS = {label.models: label.ours for label in LABELS} | {"Row": "row", "Col": "column"}
+_FENCED = re.compile(r"```[a-zA-Z]*\n(.*?)(?:\n```)?", re.DOTALL)
+
+
+class Region(NamedTuple):
+    label: str
+    box: Box
+    tokens: int = 0  # How long the model expects its text to be.
+
+
+def regions(reply: str) -> list[Region] | None:
+    """A page's blocks in reading order, or a table's rows and columns. None if the reply is no list of them."""
+    try:
+        entries = json.loads(reply[reply.index("[") : reply.rindex("]") + 1])
+    except (ValueError, RecursionError):
+        return None
+    found = [
+        each
+        for entry in entries
+        if isinstance(entry, dict) and (each := region(entry.get("label"), entry.get("bbox"), entry.get("count")))
+    ]
+    return found if found or not entries else None
+
+
+def region(label: Any, corners: Any, count: Any = 0) -> Region | None:
+    """None unless it covers some of the picture. A label that is not known is taken for text, so that it is read."""
+    try:
+        numbers = [float(n) for n in (corners.replace(",", " ").split() if isinstance(corners, str) else corners)]
+        x0, y0, x1, y1 = (min(max(number / SCALE, 0.0), 1.0) for number in numbers)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    if x0 == x1 or y0 == y1 or any(map(math.isnan, numbers)):
+        return None
+    box = Box(min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1))
+    return Region(_OUR_LABELS.get(str(label).strip(), "text"), box, max(count, 0) if isinstance(count, int) else 0)
+
+
+def unfenced(reply: str) -> str:
+    fenced = _FENCED.fullmatch(reply.strip())
+    return (fenced[1] if fenced else reply).strip()

@@ -1,0 +1,28 @@
+"""The profiles that come with olmwatch, each as its model's makers say to use it. docs/engines.md has the sources."""
+
+from typing import Any
+
+SHIPPED: dict[str, dict[str, Any]] = {
+    # Not run.
+    "lightonocr": {
+        "model": "lightonai/LightOnOCR-2-1B",
+        "prompt": "",
+        "picture_size": 1540,
+        "max_tokens": 4096,
+        "temperature": 0.2,
+        "sampling": {"top_p": 0.9},
+        "max_model_len": 8192,
+        "gpu_memory": "6 GiB",
+        "vllm_args": (
+            *("--limit-mm-per-prompt", '{"image": 1}'),
+            *("--mm-processor-cache-gb", "0", "--no-enable-prefix-caching"),
+        ),
+    },
+}
+
+
+def over_shipped(tables: Any) -> Any:
+    """A table with the name of a shipped profile need only say what is to be different."""
+    if not isinstance(tables, dict):
+        return tables
+    return {name: SHIPPED.get(name, {}) | table if isinstance(table, dict) else table for name, table in tables.items()}
