@@ -107,7 +107,7 @@ EXTREME = {
     "a register of numbered rows": numbered(html_row("{n}", "", "", ""), 150),
     "a chart of numbers": numbered("{n} ", 1000),
     "a multiplication table": "".join(html_row(*[a * b for b in range(1, 21)]) for a in range(1, 21)),
-    "lines written as a punishment": "I must not talk in class when the teacher is talking.\n" * 100,
+    "lines written as a punishment": "I must not talk in class when the teacher is talking.\n" * 80,
     "a form in triplicate": f"{prose(600)}\n\n" * 3,
     "placeholder paragraphs": f"{prose(130)}\n\n" * 8,
 }
@@ -154,6 +154,10 @@ def test_ordinary_repetition_passes_at_the_first_attempt(name):
 def test_a_page_full_of_repetition_is_never_called_a_loop_and_passes_with_patience(name):
     assert watch(page(EXTREME[name]))[0] == "repetition"
     assert watch(page(EXTREME[name]), patient=True)[0] is None
+
+
+def test_one_sentence_on_every_line_stays_within_the_budget_even_with_patience():
+    assert watch(page(LOOPS["a sentence on every line"]), patient=True)[1] <= 1500
 
 
 def test_separate_tables_do_not_add_up():

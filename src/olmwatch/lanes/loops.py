@@ -16,6 +16,7 @@ Verdict = Literal["loop", "repetition"]
 CHECK_EVERY = 32  # Tokens.
 SHORTEST_RUN = 200  # Tokens. Anything shorter is too cheap to risk a mistake on.
 LONG_RUN = 600  # Tokens. No printed line is this long.
+REFRAIN = 24  # Copies.
 FEWEST_COPIES = 2.2  # A form and its counterfoil are two.
 # Doubtful repetition is cut once the reply has reached BUDGET tokens and DOUBTFUL_RUN of them repeat. The budget is
 # 1,500 less a margin for the tokens that are on their way while we hang up.
@@ -74,7 +75,7 @@ def judge(run: Run, total_tokens: int) -> Verdict | None:
 
 def _drones(run: Run) -> bool:
     """More copies than a refrain has, or a sheet of four flyers."""
-    return run.copies >= 24 or (run.copies >= 4.5 and run.tokens >= LONG_RUN)
+    return run.copies >= REFRAIN or (run.copies >= 4.5 and run.tokens >= LONG_RUN)
 
 
 def _no_page_holds(run: Run) -> bool:
@@ -85,7 +86,9 @@ def _no_page_holds(run: Run) -> bool:
     if cells := run.count(_CELL):
         return cells > ROW_CELLS
     if lines := run.count(_LINE_END):
-        room = LINES_OF_ONE_SENTENCE if run.is_prose and _drones(run) else PAGE_CHARACTERS
+        room = PAGE_CHARACTERS
+        if run.is_prose and _drones(run):
+            room = LINES_OF_ONE_SENTENCE if run.copies >= REFRAIN else PROSE_CHARACTERS
         return max(run.characters, lines * COLUMN_WIDTH) > room
     # What is left is one endless line.
     if run.is_prose:
