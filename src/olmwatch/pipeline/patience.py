@@ -31,6 +31,8 @@ class Patience:
                     return await step()
                 except Outage as outage:
                     document.waits_for = reason = str(outage)
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise asyncio.CancelledError  # The outage came from clearing up after that, and has hidden it.
                 if reason not in met:
                     if not self._waiting[reason]:
                         logger.warning(f"Waiting: {reason}.")
