@@ -136,6 +136,6 @@ def script(pytestconfig, tmp_path, *arguments, driver):
 def test_the_script_adds_the_gpu_extra_where_there_is_a_driver(pytestconfig, tmp_path):
     said = script(pytestconfig, tmp_path, "/srv/scans", "--gpus", "1", driver=True)
     assert "--venv /opt/olmwatch --no-editable --extra=gpu\n" in said
-    assert said.endswith("+ /opt/olmwatch/bin/olmwatch install --smoke-test /srv/scans --gpus 1\n")
+    assert "+ /opt/olmwatch/bin/olmwatch install --smoke-test /srv/scans --gpus 1\n" in said
     assert "--extra" not in script(pytestconfig, tmp_path, "--no-gpu", driver=True)
     assert "--extra" not in script(pytestconfig, tmp_path, driver=False)

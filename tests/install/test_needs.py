@@ -48,19 +48,26 @@ def test_a_share_is_wanted_opened_whole_and_never_filled_at_boot(configured, roo
 
 
 @pytest.mark.parametrize(
-    "config",
-    ['[[inbox]]\npath = "/home/scans/inbox"\n', 'server.command = "/home/ml/vllm/bin/vllm"\n' + INBOX],
+    ("config", "needed"),
+    [
+        ('[[inbox]]\npath = "/home/scans/inbox"\n', True),
+        ('server.command = "/home/ml/vllm/bin/vllm"\n' + INBOX, True),
+        ('server.env.HF_HOME = "/home/ml/models"\n' + INBOX, True),
+        (INBOX + 'ignore = "/home"\n', False),
+    ],
 )
-def test_homes_are_opened_when_the_service_needs_something_there(configured, config):
-    assert "ProtectHome=read-only" in configured(config)
+def test_homes_are_opened_when_the_service_needs_something_there(configured, config, needed):
+    checkout_is_in_a_home = "ProtectHome=read-only" in configured(INBOX)
+    assert ("ProtectHome=read-only" in configured(config)) == (needed or checkout_is_in_a_home)
 
 
-def test_secrets_beside_the_config_become_credentials(configured, root):
+def test_each_file_among_the_credentials_is_handed_over(configured, root):
     assert not [line for line in configured(INBOX) if "Credential" in line]
-    (root / "etc/olmwatch/api_key").write_text("sesame")
-    assert [line for line in configured(INBOX) if "Credential" in line] == [
-        "LoadCredential=api_key:/etc/olmwatch/api_key"
-    ]
+    (root / "etc/olmwatch/credentials").mkdir()
+    for name in ("api_key", "api_key~", ".api_key.swp"):
+        (root / "etc/olmwatch/credentials" / name).write_text("sesame")
+    handed = [line for line in configured(INBOX) if "Credential" in line]
+    assert handed == ["LoadCredential=api_key:/etc/olmwatch/credentials/api_key"]
 
 
 def test_the_user_joins_the_group_that_gets_the_results(configured, root):

@@ -30,8 +30,8 @@ def inboxes(folders):
 
 
 def test_the_system_unit_verifies(configured, root):
-    (root / "etc/olmwatch").mkdir(parents=True)
-    (root / "etc/olmwatch/passwords").touch()
+    (root / "etc/olmwatch/credentials").mkdir(parents=True)
+    (root / "etc/olmwatch/credentials/passwords").touch()
     (root / "etc/fstab").write_text("//files/scans /mnt/front-desk cifs\n")
     configured(inboxes(["/mnt/front-desk", "/home/scans"]), python=sys.executable)
     outcome = analyze(root / UNIT, "verify", "--recursive-errors=no")

@@ -6,6 +6,8 @@ OLMTEST_DEBIAN=~/debian .venv/bin/pytest -m proof tests/proofs/test_systemd.py
 
 That tree is copied, and the machine itself is not changed. The container has no network, so its packages come from
 uv's cache. The machine must be able to run its Python.
+
+With OLMTEST_VLLM as for test_real_vllm.py, which leaves its model in the hub's cache, real vLLM runs in the sandbox.
 """
 
 import itertools
@@ -20,6 +22,7 @@ from pathlib import Path
 
 import pytest
 
+from olmwatch.doctor.model_cache import hub_cache
 from tests.install.container import ENVIRONMENT, Container
 from tests.support.documents import model_text, pdf_bytes
 from tests.support.model_server.folder import Behaviour, Folder
@@ -30,6 +33,7 @@ pytestmark = [pytest.mark.proof, pytest.mark.timeout(1800)]
 
 REPOSITORY = Path(__file__).parents[2]
 CONFIG = "/etc/olmwatch/olmwatch.toml"
+OVERRIDE = "/etc/systemd/system/olmwatch.service.d/override.conf"
 DOUBLE = "/var/cache/olmwatch/double"
 WITH_VLLM = """engine = "olmocr"
 gpus = "0"
@@ -52,6 +56,12 @@ ERROR, WARNING, INFO = 3, 4, 6
 numbers = itertools.count(1)
 
 
+def real_vllm_mounts():
+    if not (vllm := os.environ.get("OLMTEST_VLLM")):
+        return []
+    return [f"--bind-ro={Path(vllm).parents[1]}:/opt/vllm", f"--bind-ro={hub_cache(os.environ)}:/srv/hub"]
+
+
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     if not (debian := os.environ.get("OLMTEST_DEBIAN")):
@@ -66,7 +76,7 @@ def installed(tmp_path_factory):
     uv = next(checkout.glob(".cache/uv-*"))
     cache = subprocess.run([uv, "cache", "dir"], capture_output=True, text=True, check=True).stdout.strip()
     # nmbd would hold up the boot, waiting for a network.
-    with Container(root, f"--bind={cache}", "systemd.mask=nmbd.service") as host:
+    with Container(root, f"--bind={cache}", *real_vllm_mounts(), "systemd.mask=nmbd.service") as host:
         host.uv = {"UV_OFFLINE": "1", "UV_CACHE_DIR": cache}
         host.output = host.run("umask 077; /usr/src/olmwatch/scripts/install", **host.uv).stdout
         host.first_config = host.path(CONFIG).read_text()
@@ -81,7 +91,7 @@ def installed(tmp_path_factory):
 def host(installed):
     """With the service stopped, and set to use a double for vLLM."""
     host = installed
-    host.run(f"systemctl stop olmwatch; rm -rf {DOUBLE} /etc/systemd/system/olmwatch.service.d/override.conf")
+    host.run(f"systemctl stop olmwatch; rm -rf {DOUBLE} {OVERRIDE}; systemctl daemon-reload")
     host.double = Folder(host.path(DOUBLE))
     host.double.write_behaviour(Behaviour())
     host.run(f"chown -R olmwatch: {DOUBLE}; journalctl --rotate --vacuum-time=1us")
@@ -112,6 +122,11 @@ def read(host, trees="/srv/olmwatch", within="", user="clerk"):
     return number
 
 
+def ini_of(page):
+    (block,) = re.findall(r"```ini\n(.*?)```", (REPOSITORY / "docs" / page).read_text(), re.DOTALL)
+    return block
+
+
 def processes(host):
     return host.run("pgrep --list-full --uid olmwatch", check=False).stdout.splitlines()
 
@@ -132,9 +147,7 @@ def test_one_command_gives_a_service_that_has_read_a_page(installed):
 
 def test_start_returns_while_the_model_loads_for_longer_than_the_timeouts(host):
     host.double.write_behaviour(Behaviour(load_seconds=3600))
-    host.path("/etc/systemd/system/olmwatch.service.d/override.conf").write_text(
-        "[Service]\nTimeoutStartSec=30s\nWatchdogSec=15s\n"
-    )
+    host.path(OVERRIDE).write_text("[Service]\nTimeoutStartSec=30s\nWatchdogSec=15s\n")
     host.run("olmwatch install")
     pid, number = host.show("MainPID"), drop(host, "/srv/olmwatch/inbox")
 
@@ -283,15 +296,39 @@ def test_a_password_arrives_as_a_credential(host):
     host.path("/tmp/plain.pdf").write_bytes(pdf_bytes(number))
     with pikepdf.open(host.path("/tmp/plain.pdf")) as pdf:
         pdf.save(host.path("/tmp/locked.pdf"), encryption=pikepdf.Encryption(user="sesame", owner="sesame"))
-    host.run("umask 077; echo sesame > /etc/olmwatch/passwords")
+    host.run("umask 077; mkdir /etc/olmwatch/credentials; echo sesame > /etc/olmwatch/credentials/passwords")
     start(host)
     host.run("systemctl reload olmwatch; runuser -u clerk -- cp /tmp/locked.pdf /srv/olmwatch/inbox")
     until(host.path("/srv/olmwatch/outbox/locked.md").exists, "the text")
     assert model_text(number, 1) in host.path("/srv/olmwatch/outbox/locked.md").read_text()
 
 
+def test_real_vllm_reads_a_page_in_the_sandbox_and_offline(host):
+    if not real_vllm_mounts():
+        unavailable("OLMTEST_VLLM does not name a vllm command")
+    (packages,) = host.path("/opt/vllm/lib").glob("python*/site-packages")
+    host.path(CONFIG).write_text(f"""engine = "docling"
+gpus = "0"
+[[inbox]]
+path = "/srv/olmwatch/inbox"
+[server]
+command = "/usr/bin/python3 /opt/vllm/bin/vllm"
+discover = ""
+extra_args = "--enforce-eager"
+stall_seconds = 1200
+[server.env]
+PYTHONPATH = "/opt/vllm/lib/{packages.parent.name}/site-packages"
+HF_HUB_CACHE = "/srv/hub"
+HF_HUB_OFFLINE = "1"
+""")
+    host.path(OVERRIDE).write_text(ini_of("offline.md"))
+    assert "The test page was read." in host.run("olmwatch install --smoke-test").stdout
+    host.run("systemctl stop olmwatch")
+    assert (processes(host), host.show("Result")) == ([], "success")
+
+
 def test_the_samba_share_of_the_manual_works(host):
-    (shares,) = re.findall(r"```ini\n(.*?)```", (REPOSITORY / "docs/samba.md").read_text(), re.DOTALL)
+    shares = ini_of("samba.md")
     host.path("/etc/samba/smb.conf").write_text("[global]\ninterfaces = lo\nbind interfaces only = yes\n" + shares)
     host.run("printf 'secret\\nsecret\\n' | smbpasswd -s -a clerk; systemctl restart smbd")
     start(host)
@@ -325,6 +362,31 @@ def test_an_upgrade_keeps_the_config_and_the_ledger(host):
     assert after["service"]["pid"] != before["service"]["pid"]
     assert after["done"] > before["done"] > 0
     assert host.path(CONFIG).read_text() == edited
+
+
+def test_an_upgrade_that_cannot_fetch_its_packages_starts_the_old_service_again(host):
+    start(host)
+    assert host.run("/usr/src/olmwatch/scripts/install", check=False, UV_OFFLINE="1", UV_CACHE_DIR="/tmp/uv").returncode
+    assert host.show("ActiveState") == "active"
+    read(host)
+
+
+def test_a_backup_of_the_state_is_restored_as_the_manual_says(host):
+    start(host)
+    read(host)
+    host.run("systemctl stop olmwatch; tar -czf /tmp/state.tar.gz -C / etc/olmwatch var/lib/olmwatch")
+    done = json.loads(host.run("olmwatch status --json").stdout)["done"]
+    host.run("rm -r /etc/olmwatch /var/lib/olmwatch; tar -xzf /tmp/state.tar.gz -C /; olmwatch install")
+    read(host)
+    assert json.loads(host.run("olmwatch status --json").stdout)["done"] >= done > 0
+
+
+def test_doctor_finds_nothing_wrong_as_the_services_user(host):
+    host.path(CONFIG).write_text(host.first_config)
+    host.run("olmwatch install")
+    report = host.run("runuser -u olmwatch -- olmwatch doctor --state /var/lib/olmwatch").stdout
+    print(report)
+    assert "No check failed" in report
 
 
 def test_uninstall_keeps_every_document(host):

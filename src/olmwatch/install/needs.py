@@ -2,6 +2,7 @@
 
 import grp
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,14 +15,13 @@ from olmwatch.settings import Settings, layout
 
 HOMES = (Path("/home"), Path("/root"), Path("/run/user"))  # What ProtectHome hides.
 TEMPORARY = (Path("/tmp"), Path("/var/tmp"))  # What PrivateTmp replaces.
-CREDENTIALS = ("api_key", "passwords", "tokens")
 
 
 @dataclass(frozen=True, slots=True)
 class Needs:
     trees: list[Path]  # The folders of all inboxes.
     own: list[Path]  # Folders of the service's own, where the config has moved them.
-    read: list[Path]  # Programs, models and secrets.
+    read: list[Path]  # All that it needs to see: those, and programs, models and secrets.
     mounts: list[Mount]
     groups: list[str]
     credentials: list[Path]
@@ -36,7 +36,7 @@ class Needs:
         return sorted(path for path in paths if paths.isdisjoint(path.parents))
 
     def uses_homes(self) -> bool:
-        return any(_within(path, HOMES) for path in (*self.trees, *self.own, *self.read))
+        return any(_within(path, HOMES) for path in self.read)
 
     def _around(self, tree: Path) -> Path:
         # A path within a share would be bound to the mount of the moment, and miss its going and coming back.
@@ -49,28 +49,37 @@ def find_needs(settings: Settings, places: Places, python: Path) -> Needs:
     own = _real(path for path in (settings.state, settings.runtime, logs) if path and path != places.state)
     if hidden := [path for path in (*trees, *own) if _within(path, TEMPORARY)]:
         raise SettingsError(f"the service cannot see {hidden[0]}: it has a /tmp of its own. Use a folder under /srv")
-    server = settings.server
-    named = [python.parent, python, Path(__file__), server.api_key_file, server.model, *server.command]
-    named += [*server.env.values(), settings.http.tokens_file, *(inbox.passwords_file for inbox in settings.inbox)]
-    read = _real(Path(each) for each in named if each and os.path.isabs(each))
+    read = _real([python.parent, python, Path(__file__), *_paths_in(settings.model_dump())])
     return Needs(
         trees=trees,
         own=own,
         read=read,
-        mounts=find_mounts(places.staged(Path("/etc/fstab")), [*trees, *own, *read]),
+        mounts=find_mounts(places.staged(Path("/etc/fstab")), read),
         groups=sorted({_group_name(inbox.group) for inbox in settings.inbox if inbox.group is not None}),
         credentials=find_credentials(places),
     )
 
 
 def find_credentials(places: Places) -> list[Path]:
-    return [file for file in map(places.config.with_name, CREDENTIALS) if places.staged(file).exists()]
+    """An editor's backup, such as api_key~, is none."""
+    found = sorted(file.name for file in places.staged(places.credentials).glob("*") if file.is_file())
+    return [places.credentials / name for name in found if re.fullmatch(r"[a-z_]+", name)]
 
 
 def closed_doors(python: Path) -> Iterator[Path]:
     """The folders that keep other users from running this Python and this package."""
     for path in _real([python.parent, python, Path(__file__)]):
         yield from (folder for folder in reversed(path.parents) if not folder.stat().st_mode & stat.S_IXOTH)
+
+
+def _paths_in(value: object) -> Iterator[Path]:
+    """Whatever in the settings looks like a full path, be it a command, a model or one of vLLM's variables."""
+    if isinstance(value, dict):
+        yield from _paths_in([item for key, item in value.items() if key != "ignore"])  # Those are patterns.
+    elif isinstance(value, list | tuple):
+        yield from (path for item in value for path in _paths_in(item))
+    elif isinstance(value, str | Path) and os.path.isabs(value):
+        yield Path(value)
 
 
 def _real(paths: Iterable[Path]) -> list[Path]:

@@ -47,6 +47,10 @@ class Places:
         return self.config.with_name("olmwatch.sample.toml")
 
     @property
+    def credentials(self) -> Path:
+        return self.config.with_name("credentials")
+
+    @property
     def systemctl(self) -> tuple[str, ...]:
         return ("systemctl", "--user") if self.for_user else ("systemctl",)
 
