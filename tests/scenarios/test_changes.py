@@ -5,6 +5,7 @@ import io
 import pytest
 from PIL import Image
 
+from tests.pages.making import with_update
 from tests.support.daemon import files
 from tests.support.documents import pdf_bytes, picture_bytes
 from tests.support.inboxes import put, texts, until_idle, whole_text
@@ -32,7 +33,8 @@ def test_each_change_to_a_file_that_is_being_read_has_its_right_result(
     daemon = watch("--server", server.url, originals=originals)
     inbox = daemon.inbox
     names = ["deleted.pdf", "renamed.pdf", "replaced.pdf", "grown.pdf", "touched.pdf", "swapped.pdf", "sub/swapped.pdf"]
-    in_flight(daemon, server, {name: pdf_bytes(number) for number, name in enumerate(names, 1)} | {"fax.tif": tiff(8)})
+    contents = {name: pdf_bytes(number) for number, name in enumerate(names, 1)}
+    in_flight(daemon, server, contents | {"fax.tif": tiff(8), "appended.pdf": pdf_bytes(9)})
     if restart:
         daemon.kill()
 
@@ -47,6 +49,7 @@ def test_each_change_to_a_file_that_is_being_read_has_its_right_result(
     (inbox / "sub").rename(tmp_path / "sub")
     (inbox / "sub").symlink_to(secret.parent)
     (inbox / "fax.tif").write_bytes(tiff(8, 80))
+    (inbox / "appended.pdf").write_bytes(with_update(pdf_bytes(9)))
     server.set(held=[])
     if restart:
         daemon.start()
@@ -56,6 +59,7 @@ def test_each_change_to_a_file_that_is_being_read_has_its_right_result(
         "replaced": whole_text(3),
         "replaced-2": whole_text(30, 2),
         "grown": whole_text(4, 3),
+        "appended": whole_text(9),
         "touched": whole_text(5),
         "fax": f"{whole_text(8)}\n{whole_text(80)}",
     }

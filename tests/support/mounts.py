@@ -27,8 +27,8 @@ class Mounts:
         if not self._holder.stdout.readline():
             self.__exit__()
             programs.unavailable("mounting is not permitted")
-        self._enter = ["nsenter", "--mount", "--target", str(self._holder.pid)]
-        self.launcher = [*self._enter, *OLMWATCH]
+        self.enter = ["nsenter", "--mount", "--target", str(self._holder.pid)]
+        self.launcher = [*self.enter, *OLMWATCH]
         return self
 
     def __exit__(self, *_):
@@ -38,7 +38,7 @@ class Mounts:
         return Path(f"/proc/{self._holder.pid}/root{path}")
 
     def run(self, *command, **options):
-        return subprocess.run([*self._enter, *map(str, command)], check=True, timeout=90, **options)
+        return subprocess.run([*self.enter, *map(str, command)], check=True, timeout=90, **options)
 
     def tmpfs(self, point, size="16m"):
         self.inside(point).mkdir(parents=True, exist_ok=True)

@@ -30,6 +30,7 @@ EVENTS = [
 class Doorbell(events.FileSystemEventHandler):
     def __init__(self, inbox: Path, ignore: Ignore) -> None:
         self.rung = asyncio.Event()
+        self.is_deaf = True  # Whether it is worth calling `connect`.
         self._inbox = inbox
         self._ignore = ignore
         self._prefix = ""
@@ -43,6 +44,7 @@ class Doorbell(events.FileSystemEventHandler):
     async def connect(self) -> None:
         """Watch whatever is at the inbox's path now. A watch goes deaf when its folder is replaced or remounted."""
         self.disconnect()
+        self.is_deaf = False
         try:
             await in_thread(self._start)
         except OSError as error:
@@ -92,6 +94,7 @@ class Doorbell(events.FileSystemEventHandler):
     def dispatch(self, event: events.FileSystemEvent) -> None:
         for path in filter(None, map(os.fsdecode, (event.src_path, event.dest_path))):
             if not path.startswith(self._prefix):
+                self.is_deaf |= isinstance(event, events.DirDeletedEvent)
                 self.ring(None)
             elif not self._ignore.path(name := path.removeprefix(self._prefix)):
                 self.ring(None if event.is_directory else name)

@@ -66,9 +66,13 @@ class Inbox:
         finally:
             self._doorbell.disconnect()
 
+    @property
+    def _needs_events(self) -> bool:
+        return self._doorbell.is_deaf or self._watched != self._tree.fingerprint
+
     async def _look(self) -> None:
         rung, everything = self._doorbell.answer()
-        if self._premises.kept.refresh() or everything or self._watched != self._tree.fingerprint:
+        if self._premises.kept.refresh() or everything or self._needs_events:
             self._sweep_by = min(self._sweep_by, self._no_sweep_before)
         if time.monotonic() >= self._sweep_by:
             await self._sweep(announced=everything or bool(rung))
@@ -79,7 +83,7 @@ class Inbox:
 
     async def _sweep(self, announced: bool) -> None:
         await self._tree.run(lambda root: None)
-        if self._watched != self._tree.fingerprint:  # Before the sweep, so that no file arrives between the two.
+        if self._needs_events:  # Before the sweep, so that no file arrives between the two.
             self._watched, announced = self._tree.fingerprint, True
             await self._doorbell.connect()
         sweep = await self._tree.run(lambda root: looking.sweep(root, self._premises.ignore, self._deepest))
@@ -91,10 +95,10 @@ class Inbox:
         now, cost = time.monotonic(), sweep.cpu_seconds + time.thread_time() - began
         self._sweep_by = now + max(self._rules.sweep_seconds, cost / IDLE_CPU_SHARE)
         self._no_sweep_before = now + cost / BUSY_CPU_SHARE
-        # A folder that is made again, or mounted again, can have the numbers of the old one but not its watches.
-        is_deaf = len(self.sightings) > sighted and not announced and not self._tree.remote
-        if is_deaf and now >= self._no_reconnect_before:
-            self._watched, self._no_reconnect_before = None, now + RECONNECT
+        # A disk that is mounted again can have its old numbers, but has lost its watches, and no event says so.
+        was_unheard = len(self.sightings) > sighted and not announced and not self._tree.remote
+        if was_unheard and now >= self._no_reconnect_before:
+            self._doorbell.is_deaf, self._no_reconnect_before = True, now + RECONNECT
 
     def _take_in(self, found: dict[str, Stamp], absent: Collection[str]) -> None:
         now, today, kept = time.monotonic(), time.time(), self._premises.kept

@@ -1,6 +1,7 @@
 """The Origin of an archive's member. The archive is the original; only a member that fails is shelved by itself."""
 
 import asyncio
+import hashlib
 from pathlib import Path, PurePosixPath
 
 from olmwatch.disk.folder import Folder
@@ -25,7 +26,12 @@ class Unpacked:
         def copy(file: Path) -> Copy:
             with file.open("rb") as content:
                 size = file.stat().st_size
-                return Copy(copy_and_hash(content, into, size), size)
+                try:  # A link takes no room, which could be had only by finishing the archive.
+                    into.unlink(missing_ok=True)
+                    into.hardlink_to(file)
+                except OSError:
+                    return Copy(copy_and_hash(content, into, size), size)
+                return Copy(hashlib.file_digest(content, "sha256").hexdigest(), size)
 
         if self._member.file is None:
             raise DocumentError(self._member.problem)

@@ -23,13 +23,18 @@ class Database:
         try:
             self._connection = sqlite3.connect(self.path, isolation_level=None)
             self._connection.row_factory = sqlite3.Row
+            if not self.path.stat().st_size:  # Only then, as this one writes, and `status` must work on a full disk.
+                self._connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
             # With these, a commit survives our death at once, and a power cut after `flush`. Pruned text is erased.
             self._connection.executescript(
-                "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
                 "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
             )
             self._migrate(migrations)
         except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE):
+                self._connection.close()
+                raise self._outage(error) from None
             raise SettingsError(f"cannot open {self.path}: {error}. Check its permissions and the disk") from None
         except sqlite3.DatabaseError as error:
             raise SettingsError(

@@ -9,7 +9,20 @@ from loguru import logger
 from olmwatch.errors import Outage
 from olmwatch.lanes.choice import Choice
 from olmwatch.lanes.registry import Entry, Registry
-from olmwatch.ledger import DAY, Ledger
+from olmwatch.ledger import DAY, Database, Ledger
+
+
+async def open_ledger(state: Path) -> Database:
+    """Waits for room: systemd would not start a service again that had refused to run on a full disk."""
+    told = False
+    while True:
+        try:
+            return Database(state)
+        except Outage as outage:
+            if not told:
+                logger.warning(f"Waiting: {outage}.")
+            told = True
+        await asyncio.sleep(1)
 
 
 async def keep_pruning(ledger: Ledger, text_days: float, history_days: float) -> None:
