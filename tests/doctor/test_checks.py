@@ -124,6 +124,11 @@ def test_versions_must_suit_each_other_and_the_driver(changes, cuda, driver, ver
     assert [each.verdict for each in judge(Packages(versions, cuda, "2.9.0", ""), "python", driver)] == verdicts.split()
 
 
+def test_a_model_may_need_a_newer_vllm():
+    packages = Packages({"vllm": "0.11.2"}, None, None, "")
+    assert [next(judge(packages, "python", None, wanted)).verdict for wanted in ("0.9", "0.20.1")] == ["ok", "failed"]
+
+
 def test_a_model_is_in_the_cache_only_once_all_its_weights_are(tmp_path):
     env = {"HOME": str(tmp_path)}
     offline = env | {"HF_HUB_OFFLINE": "1"}

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 
 import pytest
@@ -13,7 +14,7 @@ def test_every_setting_is_shown_with_the_place_that_it_came_from(olmwatch, tmp_p
     (config := tmp_path / "olmwatch.toml").write_text(
         'workers = 1\npatience = 9\nengine = "olmocr"\n[watch]\nworkers = 2\n[server]\ndtype = "half"\n'
         '[[inbox]]\npath = "a/inbox"\nsettle = 7\n[[inbox]]\npath = "b/inbox"\n'
-        '[[lane]]\nengine = "docling"\nurls = "http://127.0.0.1:1"\n'
+        '[[lane]]\nengine = "docling"\nurls = "http://127.0.0.1:1"\n[profile.mine]\nmodel = "a/b"\nprompt = "Read."\n'
     )
     done = olmwatch(
         "show-env",
@@ -27,7 +28,7 @@ def test_every_setting_is_shown_with_the_place_that_it_came_from(olmwatch, tmp_p
     )
     shown = json.loads(done.stdout)
     settings = {key: (setting["value"], setting["source"]) for key, setting in shown["settings"].items()}
-    assert {key.replace("inbox.", "inbox[2].").replace("lane.", "lane[1].") for key in keys()} <= settings.keys()
+    assert set(keys()) <= {re.sub(r"\[\d\]", "", key).replace(".mine.", ".NAME.") for key in settings}
     expected = {
         "engine": ("cpu", "the command line"),
         "server.dtype": ("float", "the environment"),
@@ -35,6 +36,7 @@ def test_every_setting_is_shown_with_the_place_that_it_came_from(olmwatch, tmp_p
         "lane[1].engine": ("docling", str(config)),
         "lane[1].load_seconds": (5, "the environment"),
         "lane[1].dtype": (None, "default"),
+        "profile.mine.model": ("a/b", str(config)),
         "limits.pages": (20000, "default"),
         "inbox[1].settle": (7, str(config)),
         "inbox[2].settle": (3, "the command line"),
@@ -82,6 +84,10 @@ def test_no_secret_is_printed_wherever_it_was_put(olmwatch, tmp_path, form):
         api_key = "hushB"
         extra_args = "--api-key hushC"
         env = {HF_TOKEN = "hushD"}
+        [profile.mine]
+        model = "org/model"
+        prompt = "Read it."
+        vllm_args = "--hf-token hushE"
     """)
     inherited = {"AWS_SECRET_ACCESS_KEY": "hush9-long", "INNOCENT": "also hush9-long", "PGPASSWORD": "hush0"}
     done = olmwatch("show-env", *form, "--config", config, "--api-key", "hushA", **inherited)

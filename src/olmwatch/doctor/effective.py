@@ -56,7 +56,7 @@ def effective(standpoint: Standpoint, gpus: Sequence[Gpu] | None) -> Effective:
 
 
 def _vllms(settings: Settings, gpus: Sequence[Gpu] | None, masker: Masker, notes: list[str]) -> Iterator[Vllm]:
-    if (command := find_vllm(settings.server)) is None:
+    if (command := find_vllm(settings.server, launches.serving_for(settings))) is None:
         notes.append(f"{NO_VLLM}.")
     if settings.server.port is None:
         notes.append(f"{launches.ANY_PORT} is a free port, picked at each start. server.port fixes it.")
@@ -104,11 +104,7 @@ def _settings(sources: Sources, settings: Settings, masker: Masker) -> Iterator[
 
 
 def _server_values(server: ServerSettings, masker: Masker) -> dict[str, Any]:
-    return server.model_dump(mode="json") | {
-        "command": masker.words(server.command),
-        "extra_args": masker.words(server.extra_args),
-        "env": masker.variables(server.env),
-    }
+    return server.model_dump(mode="json") | {"env": masker.variables(server.env)}
 
 
 def _leaves(table: dict[str, Any], above: Key = ()) -> Iterator[tuple[Key, Any]]:
@@ -120,6 +116,8 @@ def _leaves(table: dict[str, Any], above: Key = ()) -> Iterator[tuple[Key, Any]]
 
 
 def _masked(key: Key, value: Any, masker: Masker) -> Any:
+    if key[-1] in ("command", "extra_args", "vllm_args") and isinstance(value, list):
+        return masker.words(value)
     if isinstance(value, list):
         return [_masked(key, item, masker) for item in value]
     if not isinstance(value, str):

@@ -117,14 +117,17 @@ class EngineChecks:
 
 
 async def _check_vllm(settings: Settings, found: driver.Driver) -> list[Finding]:
-    if (command := find_vllm(settings.server)) is None:
+    serving = launches.serving_for(settings)
+    if (command := find_vllm(settings.server, serving)) is None:
         return []  # The choice of engine says so.
     launch = launches.launch_for(settings, command, GpuGroup())
     try:
-        findings = await promptly(lambda: toolchain.check_toolchain(launch, found.cuda), 3 * toolchain.PATIENCE)
+        findings = await promptly(
+            lambda: toolchain.check_toolchain(launch, found.cuda, serving.min_vllm), 3 * toolchain.PATIENCE
+        )
     except TimeoutError:
         findings = [failed("vllm", f"{command[0]} does not answer", CHECK_THE_SHARE)]
-    model, room = launch.argv[len(command) + 1], launches.serving_for(settings).memory_needed
+    model, room = launch.argv[len(command) + 1], serving.memory_needed
     try:
         return [*findings, await promptly(lambda: check_model(model, launch.env, room))]
     except OSError:

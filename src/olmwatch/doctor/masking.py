@@ -62,7 +62,9 @@ def _secrets(settings: Settings, environ: Mapping[str, str]) -> Iterable[str]:
     typed = [server.api_key for server in servers]
     typed += [password for rules in (settings, *settings.inbox) for password in rules.passwords]
     yield from (secret.get_secret_value() for secret in typed if secret)
-    yield from (secret for server in servers for _, secret in (*_parted(server.command), *_parted(server.extra_args)))
+    commands = [words for server in servers for words in (server.command, server.extra_args)]
+    commands += [profile.vllm_args for profile in settings.profiles.values()]
+    yield from (secret for words in commands for _, secret in _parted(words))
     for name, value in (*environ.items(), *(variable for server in servers for variable in server.env.items())):
         if _VARIABLE.search(name) and not value.startswith("/"):  # The path of a key file may be any folder's too.
             yield value

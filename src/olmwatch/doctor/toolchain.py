@@ -14,7 +14,7 @@ from olmwatch.doctor.findings import Finding, failed, ok, skipped, warning
 from olmwatch.lanes.vllm import Launch
 
 PATIENCE = 30.0
-OLDEST_VLLM = (0, 11, 2)
+OLDEST_VLLM = "0.11.2"
 REINSTALL = "Install olmwatch's gpu extra again, or set server.command to a vllm that works"
 
 # Runs in vLLM's Python. Importing torch would take many seconds and a CUDA context, so its version.py is only read.
@@ -41,18 +41,24 @@ class Packages:
     headers: str
 
 
-def check_toolchain(launch: Launch, driver_cuda: tuple[int, int] | None) -> list[Finding]:
+def check_toolchain(launch: Launch, driver_cuda: tuple[int, int] | None, min_vllm: str | None = None) -> list[Finding]:
     program = launch.argv[0]
     if shutil.which(program) is None:
         return [failed("vllm", f"{program} is not there, or may not be run", "Correct server.command")]
     if (python := python_of(Path(program))) is None:
+        if min_vllm and (version := _own_version(launch)) and _numbers(version) < _numbers(min_vllm):
+            return [_too_old(version, min_vllm)]
         return [skipped("vllm", f"{program} is not a Python program, so its packages and compilers are not known")]
     try:
         answer = _run([python, "-c", _QUESTION], launch.env)
         packages = Packages(**json.loads(answer.strip().rpartition("\n")[2]))
     except (OSError, ValueError) as error:
         return [failed("vllm", f"its Python, {python}, does not work: {error}", REINSTALL)]
-    return [*judge(packages, python, driver_cuda), _check_cc(packages, launch.env), *_check_nvcc(packages, launch.env)]
+    return [
+        *judge(packages, python, driver_cuda, min_vllm),
+        _check_cc(packages, launch.env),
+        *_check_nvcc(packages, launch.env),
+    ]
 
 
 def python_of(program: Path) -> str | None:
@@ -71,12 +77,16 @@ def python_of(program: Path) -> str | None:
     return str(program.resolve().with_name("python")) if "$(" in named[2] else shlex.split(named[2])[0]
 
 
-def judge(packages: Packages, python: str, driver_cuda: tuple[int, int] | None) -> Iterator[Finding]:
+def judge(
+    packages: Packages, python: str, driver_cuda: tuple[int, int] | None, min_vllm: str | None = None
+) -> Iterator[Finding]:
     vllm, torch = packages.versions.get("vllm"), packages.versions.get("torch")
     if vllm is None:
         yield failed("vllm", f"it is not installed for {python}", REINSTALL)
-    elif _numbers(vllm) < OLDEST_VLLM:
-        yield warning("vllm", f"{vllm} is older than {'.'.join(map(str, OLDEST_VLLM))}, the oldest tried", REINSTALL)
+    elif min_vllm and _numbers(vllm) < _numbers(min_vllm):
+        yield _too_old(vllm, min_vllm)
+    elif _numbers(vllm) < _numbers(OLDEST_VLLM):
+        yield warning("vllm", f"{vllm} is older than {OLDEST_VLLM}, the oldest tried", REINSTALL)
     else:
         yield ok("vllm", f"{vllm}, for {python}")
 
@@ -96,6 +106,20 @@ def judge(packages: Packages, python: str, driver_cuda: tuple[int, int] | None) 
         yield ok("flashinfer", flashinfer)
     elif packages.torch_cuda:
         yield warning("flashinfer", "it is not installed, so vLLM uses slower kernels", "Install flashinfer-python")
+
+
+def _too_old(version: str, min_vllm: str) -> Finding:
+    remedy = "Run scripts/install --newer-vllm, or name a newer one in server.command or in the lane's command"
+    return failed("vllm", f"it is {version}, and this model needs {min_vllm}", remedy)
+
+
+def _own_version(launch: Launch) -> str | None:
+    """What a wrapper, such as one around a container, says that it is."""
+    try:
+        said = _run([*launch.argv[: launch.argv.index("serve", 1)], "--version"], launch.env)
+    except OSError:
+        return None
+    return next(reversed(re.findall(r"^\d+\.\d+\S*$", said, re.MULTILINE)), None)
 
 
 def _check_cc(packages: Packages, env: Mapping[str, str]) -> Finding:
