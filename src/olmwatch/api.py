@@ -2,13 +2,17 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
-import sys
+import queue
 import threading
+import weakref
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from loguru import logger
 
 from olmwatch.batch import session
 from olmwatch.batch.local import LocalStorage
@@ -29,6 +33,8 @@ from olmwatch.settings.load import Sources
 Source = str | os.PathLike[str]
 
 UNCOLLECTED = 16  # Results that may wait for a slow caller before no more documents are begun.
+
+logger.disable("olmwatch")  # loguru prints everything to stderr unless told otherwise.
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,14 +63,14 @@ def read(source: Source, *, pages: str | None = None, config: Source | None = No
 
     Raises DocumentError if it cannot be read, SettingsError if it is not there, and NoEngine.
     """
-    with contextlib.closing(read_many(source, pages=pages, config=config, **settings)) as results:
-        return _only(source, [result for _, result in zip(range(2), results, strict=False)])
+    with contextlib.closing(_in_a_thread(_order(source, pages, config, settings, just_one=True))) as results:
+        return _only(source, list(itertools.islice(results, 2)))
 
 
 async def aread(source: Source, *, pages: str | None = None, config: Source | None = None, **settings: Any) -> Result:
     """`read`, for asyncio."""
     found: list[Result] = []
-    async with contextlib.aclosing(aread_many(source, pages=pages, config=config, **settings)) as results:
+    async with contextlib.aclosing(_in_a_task(_order(source, pages, config, settings, just_one=True))) as results:
         while len(found) < 2 and (result := await anext(results, None)):
             found.append(result)
     return _only(source, found)
@@ -77,46 +83,77 @@ def read_many(
 
     A document that fails gives a Result with an `error`, and the others go on.
     """
-    # On a loop of its own, so that reading goes on while the caller works, and so that it works in a notebook.
-    loop = asyncio.new_event_loop()
-    thread = threading.Thread(target=loop.run_forever, daemon=True)
-    thread.start()
-    results = aread_many(sources, pages=pages, config=config, **settings)
-
-    async def following() -> Result | None:
-        return await anext(results, None)
-
-    async def close() -> None:
-        with contextlib.suppress(RuntimeError):  # It is still running if the caller was interrupted while waiting.
-            await results.aclose()
-        if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
-        await loop.shutdown_default_executor()
-
-    try:
-        while result := asyncio.run_coroutine_threadsafe(following(), loop).result():
-            yield result
-    finally:
-        if not sys.is_finalizing():  # By then the thread is frozen. Workers and vLLM end when we do.
-            asyncio.run_coroutine_threadsafe(close(), loop).result()
-            loop.call_soon_threadsafe(loop.stop)
-            thread.join()
-            loop.close()
+    return _in_a_thread(_order(sources, pages, config, settings))
 
 
-async def aread_many(
+def aread_many(
     sources: Source | Iterable[Source], *, pages: str | None = None, config: Source | None = None, **settings: Any
 ) -> AsyncGenerator[Result, None]:
     """`read_many`, for asyncio. To stop early, wrap it in `contextlib.aclosing`."""
+    return _in_a_task(_order(sources, pages, config, settings))
+
+
+@dataclass(frozen=True, slots=True)
+class _Order:
+    sources: list[str]
+    pages: PageSelection
+    settings: Settings
+    just_one: bool
+
+
+def _order(
+    sources: Source | Iterable[Source],
+    pages: str | None,
+    config: Source | None,
+    given: Mapping[str, Any],
+    just_one: bool = False,
+) -> _Order:
     named = [os.fspath(each) for each in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
     try:
-        selection = PageSelection.parse(pages) if pages else ALL_PAGES
+        selection = ALL_PAGES if pages is None else PageSelection.parse(str(pages))
     except ValueError as error:
         raise SettingsError(f"pages: {error}") from None
+    flags = dict(given)
+    if isinstance(flags.get("server"), str | list | tuple):
+        flags["server"] = {"urls": flags["server"]}
+    settings = Sources("run", Path(config) if config else None, flags, flags_are="the arguments").load()
+    return _Order(named, selection, settings, just_one)
+
+
+def _in_a_thread(order: _Order) -> Generator[Result, None, None]:
+    """On a loop of its own, so that reading goes on while the caller works, and so that it works in a notebook."""
+    results: queue.Queue[Result | None] = queue.Queue()
+    loop = asyncio.new_event_loop()
+    reading = loop.create_task(_read(order, results))
+
+    def turn() -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                runner.run(asyncio.wait([reading]))
+        finally:
+            results.put(None)
+
+    def stop() -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed, or the garbage collector runs in its thread.
+            loop.call_soon_threadsafe(reading.cancel)
+            thread.join()
+        if reading.done() and not reading.cancelled():
+            reading.exception()  # Or asyncio would log one that the caller did not stay for.
+
+    thread = threading.Thread(target=turn, name="olmwatch", daemon=True)
+    thread.start()
+    stop_once = weakref.finalize(thread, stop)  # Also at exit, if the caller has kept the generator unfinished.
+    try:
+        while result := results.get():
+            yield result
+        reading.result()
+    finally:
+        stop_once()
+
+
+async def _in_a_task(order: _Order) -> AsyncGenerator[Result, None]:
     results: asyncio.Queue[Result | None] = asyncio.Queue()
-    reading = asyncio.create_task(_read(named, selection, _settings(config, settings), results))
+    reading = asyncio.create_task(_read(order, results))
     reading.add_done_callback(lambda _: results.put_nowait(None))
     try:
         while result := await results.get():
@@ -127,9 +164,7 @@ async def aread_many(
         await asyncio.wait([reading])
 
 
-async def _read(
-    sources: list[str], pages: PageSelection, settings: Settings, results: asyncio.Queue[Result | None]
-) -> None:
+async def _read(order: _Order, results: asyncio.Queue[Result | None] | queue.Queue[Result | None]) -> None:
     def observe(document: Document) -> None:
         if document.error is not None:
             results.put_nowait(Result(document.origin.source, error=document.error))
@@ -143,22 +178,18 @@ async def _read(
                 await asyncio.sleep(0.05)
             yield given
 
-    finder, meters = Finder(Places(LocalStorage(Access())), Ignore(settings.ignore)), Meters()
-    inputs = await in_thread(lambda: finder.find(sources))
+    settings, meters = order.settings, Meters()
+    finder = Finder(Places(LocalStorage(Access())), Ignore(settings.ignore))
+    inputs = await in_thread(lambda: finder.find(order.sources))
+    if order.just_one and len(inputs) > 1:
+        raise SettingsError(f"{order.sources[0]} is more than one document. Use read_many")
     with state_for(None, None, 0) as state:
         async with session.opened(settings, await Chooser(settings, meters).choose(), meters, state) as batch:
-            await batch.read(batch.door(observe, pages=pages), at_the_callers_pace(inputs))
-
-
-def _settings(config: Source | None, given: Mapping[str, Any]) -> Settings:
-    flags = dict(given)
-    if isinstance(flags.get("server"), str | list | tuple):
-        flags["server"] = {"urls": flags["server"]}
-    return Sources("run", Path(config) if config else None, flags, flags_are="the arguments").load()
+            await batch.read(batch.door(observe, pages=order.pages), at_the_callers_pace(inputs))
 
 
 def _only(source: Source, results: list[Result]) -> Result:
-    if len(results) != 1:
+    if len(results) != 1:  # An archive.
         raise SettingsError(f"{source} is more than one document. Use read_many")
     if results[0].error is not None:
         raise DocumentError(f"{results[0].source} {results[0].error}")

@@ -1,6 +1,7 @@
 """A real S3 server on loopback: SeaweedFS. Tests ask for the `bucket` fixture, which tests/conftest.py imports."""
 
 import contextlib
+import http.client
 import json
 import os
 import select
@@ -38,6 +39,7 @@ class SeaweedFS:
         # Bound but not listening, so that nobody else gets the ports before the server does.
         self._reservations = {f"{part}.port{kind}": _reserve() for part in _PARTS for kind in ("", ".grpc")}
         self.port = self._reservations["s3.port"].getsockname()[1]
+        self.filer_port = self._reservations["filer.port"].getsockname()[1]
         self.client = botocore.session.Session().create_client(
             "s3",
             region_name="us-east-1",
@@ -103,6 +105,7 @@ class Bucket:
         self.url = f"s3://{self.name}"
         self.client = server.client  # botocore's. It goes round the relay, so it works during an outage.
         self.client.create_bucket(Bucket=self.name)
+        self._filer_port = server.filer_port
         self.relay = _Relay(server.port)
         self.endpoint = f"http://127.0.0.1:{self.relay.server_address[1]}"
         # For the program under test. It can find no other credentials, and asks no metadata service for any.
@@ -121,6 +124,15 @@ class Bucket:
     def put(self, key, content):
         self.client.put_object(Bucket=self.name, Key=key, Body=content)
         return f"{self.url}/{key}"
+
+    def touch(self, keys):
+        """Make many empty files with plain names, at a fraction of the cost of `put`."""
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self._filer_port)) as filer:
+            for key in keys:
+                filer.request("PUT", f"/buckets/{self.name}/{key}", b"")
+                with filer.getresponse() as reply:
+                    assert reply.status == 201, reply.read()
+                    reply.read()
 
     def get(self, key):
         return self.client.get_object(Bucket=self.name, Key=key)["Body"].read()
@@ -149,6 +161,7 @@ class _Relay(socketserver.ThreadingTCPServer):
     def __init__(self, port):
         super().__init__(("127.0.0.1", 0), None)
         self.is_down = False
+        self.dropped = 0
         self.sent = bytearray()  # All that the server was sent.
         self._port = port
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -159,7 +172,10 @@ class _Relay(socketserver.ThreadingTCPServer):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while True:
                 for end in select.select([client, server], [], [])[0]:
-                    if not (chunk := end.recv(1 << 16)) or self.is_down:
+                    if not (chunk := end.recv(1 << 16)):
+                        return
+                    if self.is_down:
+                        self.dropped += 1
                         return
                     if end is client:
                         self.sent += chunk

@@ -39,11 +39,9 @@ async def choose_and_keep(settings: Settings, meters: Meters) -> Choice:
             start_new_session=True,
         )
     logger.info(f"Starting olmwatch serve, which stays until you run: kill {server.pid}. Its log is {log}.")
-    while (
-        not any(entry.pid == server.pid for entry in Registry(settings.runtime).entries())
-        or "Serving" not in log.read_text()
-    ):
-        if server.poll() is not None:
-            raise NoEngine(log.read_text().strip())
+    while server.poll() is None:
+        for entry in Registry(settings.runtime).entries():
+            if entry.pid == server.pid and entry.lanes and b"Serving at" in log.read_bytes():
+                return Chooser(settings, meters).lanes_of(entry)
         await asyncio.sleep(0.2)
-    return await Chooser(settings, meters).choose()
+    raise NoEngine(log.read_text(errors="replace").strip())

@@ -1,6 +1,8 @@
 """The Storage that is this machine's folders."""
 
 import contextlib
+import fnmatch
+import itertools
 import os
 import stat
 import uuid
@@ -8,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from olmwatch.batch.storage import MANIFEST_FOLDER, Found
+from olmwatch.batch.storage import MANIFEST_FOLDER, MANIFEST_PREFIX, Found
 from olmwatch.disk.folder import Access, Folder
 from olmwatch.disk.identity import Identities
 from olmwatch.disk.tree import Tree
@@ -69,19 +71,26 @@ class LocalOut:
     def __init__(self, tree: Tree) -> None:
         self.location = str(tree.path)
         self._tree = tree
-        self._part = f"manifest-{uuid.uuid4().hex}.jsonl"
+        self._part = f"{MANIFEST_PREFIX}{uuid.uuid4().hex}.jsonl"
 
     def destination(self, replaceable: Collection[str]) -> Destination:
         return FolderDestination(self._tree, replaceable)
 
     async def existing(self, paths: Collection[str]) -> set[str]:
-        return await self._tree.run(lambda root: {path for path in paths if os.access(path, os.F_OK, dir_fd=root.fd)})
+        def look(root: Folder) -> set[str]:
+            present: set[str] = set()
+            for parent, group in itertools.groupby(sorted(paths, key=os.path.dirname), os.path.dirname):
+                with root.mirror(PurePosixPath(parent)) as folder:  # It may have had to take another name.
+                    present.update(path for path in group if folder.stat(os.path.basename(path)))
+            return present
+
+        return await self._tree.run(look)
 
     async def read_manifest(self) -> Mapping[str, bytes]:
         def read(root: Folder) -> dict[str, bytes]:
             parts = {}
             with root.mirror(PurePosixPath(MANIFEST_FOLDER)) as folder:
-                for name in os.listdir(folder.fd):
+                for name in fnmatch.filter(os.listdir(folder.fd), f"{MANIFEST_PREFIX}*"):
                     with contextlib.suppress(FileNotFoundError), folder.open(name) as part:
                         parts[name] = part.read()
             return parts
@@ -93,7 +102,8 @@ class LocalOut:
             with root.mirror(PurePosixPath(MANIFEST_FOLDER)) as folder:
                 flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
                 with open(os.open(self._part, flags, 0o666, dir_fd=folder.fd), "ab") as part:
-                    is_new = part.tell() == 0
+                    if is_new := part.tell() == 0:
+                        folder.access.grant(part.fileno())
                     part.write(b"\n" + lines)  # The newline ends whatever a full disk cut short.
                     part.flush()
                     os.fsync(part.fileno())

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import time
 from collections import defaultdict
@@ -14,6 +15,7 @@ from olmwatch.errors import SettingsError
 
 FORMAT = 1
 MOST_PARTS = 32  # With more, they are merged into one.
+QUIET = 3600  # Seconds after which nobody is taken to be adding to a part.
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,14 +48,16 @@ class Manifest:
 
     async def load(self) -> None:
         parts = await self._out.read_manifest()
-        entries = [
-            entry for name, part in parts.items() for line in part.split(b"\n") if (entry := self._parse(line, name))
-        ]
-        for entry in sorted(entries, key=lambda entry: entry.at):
+        entries = {
+            name: [entry for line in part.split(b"\n") if (entry := self._parse(line, name))]
+            for name, part in parts.items()
+        }
+        for entry in sorted(itertools.chain(*entries.values()), key=lambda entry: entry.at):
             self.remember(entry)
-        if len(parts) > MOST_PARTS:
+        quiet = [name for name in parts if all(entry.at < time.time() - QUIET for entry in entries[name])]
+        if len(quiet) > MOST_PARTS:
             await self._out.add_to_manifest(_lines(list(self.entries.values())))
-            await self._out.remove_from_manifest(parts)
+            await self._out.remove_from_manifest(quiet)
 
     def owner(self, name: PurePosixPath) -> Entry | None:
         """Whose results have this name, or will."""
@@ -85,13 +89,20 @@ class Manifest:
                 del self._unwritten[: len(batch)]
 
     def _parse(self, line: bytes, part: str) -> Entry | None:
-        """None for a line that a crash cut short."""
-        with contextlib.suppress(ValueError, TypeError, KeyError):
+        """None for a line that a crash cut short, or that we cannot have written."""
+        with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
             stored = json.loads(line)
             if stored["format"] > FORMAT:
                 raise SettingsError(f"{self._out.location}: {part} was written by a newer olmwatch. Upgrade this one")
-            return Entry(**{each.name: stored[each.name] for each in fields(Entry) if each.name in stored})
+            entry = Entry(**{each.name: stored[each.name] for each in fields(Entry) if each.name in stored})
+            return entry if _is_sound(entry) else None
         return None
+
+
+def _is_sound(entry: Entry) -> bool:
+    """Whoever may write to --out may write a manifest, and must not get us to write elsewhere by it."""
+    stays_inside = not any(part in ("", "..") for path in (entry.name, *entry.files) for part in path.split("/"))
+    return stays_inside and isinstance(entry.source, str) and isinstance(entry.at, int | float)
 
 
 def _lines(entries: list[Entry]) -> bytes:

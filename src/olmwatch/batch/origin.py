@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from olmwatch.batch.sources import Input
 from olmwatch.disk.threads import in_thread
 from olmwatch.doors import Copy, Origin, Receipt
-from olmwatch.errors import DocumentError
+from olmwatch.errors import DocumentError, Outage, SettingsError
 from olmwatch.intake.copying import copy_and_hash
 from olmwatch.intake.ignore import Ignore
 from olmwatch.intake.unpacked import Unpacked
@@ -37,6 +37,8 @@ class Source:
                 raise DocumentError("is no longer there.") from None
             except PermissionError:
                 raise DocumentError("may not be read by this user. Change its permissions.") from None
+            except SettingsError as error:  # We were let in at the start, so credentials have expired since.
+                raise Outage(str(error)) from error
             except OSError as error:
                 raise DocumentError(f"could not be read: {error.strerror}. Check the disk, and run again.") from None
 

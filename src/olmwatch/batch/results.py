@@ -1,18 +1,22 @@
 """The results under --out: what need not be read again, what each source's results are called, and replacing them."""
 
 import asyncio
+import contextlib
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
 from olmwatch import names
 from olmwatch.batch.manifest import Entry, Manifest
 from olmwatch.batch.origin import Source, sha256_of
-from olmwatch.batch.sources import Input
+from olmwatch.batch.sources import ARCHIVE_NAME, Input
 from olmwatch.batch.storage import Out
 from olmwatch.disk.threads import in_thread
 from olmwatch.doors import Content, Document, State
+from olmwatch.errors import SettingsError
 from olmwatch.outputs import content
 
 LONGEST_SUFFIX = ".json"  # Of the usual ones. A name that is too long for another is shortened again.
@@ -24,6 +28,7 @@ class Results:
         self._out = out
         self._manifest = manifest
         self._spoiled: set[Document] = set()  # Archives with a member that failed.
+        self._numbers: dict[PurePosixPath, Iterator[int]] = defaultdict(lambda: itertools.count(1))
 
     def without_results(self, inputs: Sequence[Input]) -> list[Input]:
         """--out may lie within a source."""
@@ -34,10 +39,7 @@ class Results:
         """With `keep_better`, the results of another engine stand."""
         await self._follow_moves(inputs)
         finished = [(each, entry) for each in inputs if (entry := self._finished(each, keep_better))]
-        files = {
-            each.found.location: [path for e in (entry, *self._manifest.members(entry.source)) for path in e.files]
-            for each, entry in finished
-        }
+        files = {entry.source: self._files(entry) for _, entry in finished}
         present = await self._out.existing([path for paths in files.values() for path in paths])
         whole = [(each, entry) for each, entry in finished if present.issuperset(files[each.found.location])]
         changed = [(each, entry) for each, entry in whole if each.found.version != entry.version]
@@ -51,18 +53,22 @@ class Results:
         """Give a source its name. Called in the order of the sources, so that names do not depend on who ends first."""
         if entry := self._manifest.entries.get(source):
             return entry
-        wanted = names.split(name.name)[0]
-        candidates = (name.with_name(names.numbered(wanted, n, LONGEST_SUFFIX)) for n in itertools.count(1))
+        # An archive has no files of its own, so a.zip leaves a.md to a.pdf.
+        stem = names.split(name.name)[0]
+        wanted = name.name if ARCHIVE_NAME.search(name.name) or stem in (".", "..") else stem
+        numbers = self._numbers[name.parent / wanted]
+        candidates = (name.parent / names.numbered(wanted, number, LONGEST_SUFFIX) for number in numbers)
         entry = Entry(source, str(next(each for each in candidates if self._manifest.owner(each) is None)))
         self._manifest.remember(entry)
         return entry
 
     def destination(self, document: Document) -> "_Own":
         entry = self.plan(document.origin.source, document.name)
+        version = document.origin.version if isinstance(document.origin, Source) else ""
         now = replace(
             entry,
             sha256=document.sha256,
-            version=document.origin.version if isinstance(document.origin, Source) else "",
+            version=str(document.archive.sha256) if document.archive else version,
             settings=self.settings,
             finished=document not in self._spoiled,
             archive=document.archive.origin.source if document.archive else None,
@@ -73,6 +79,11 @@ class Results:
         if document.archive and document.state is State.FAILED:
             self._spoiled.add(document.archive)
         self._spoiled.discard(document)
+
+    def _files(self, entry: Entry) -> list[str]:
+        """With those of an archive's members, but not of the ones that it used to have."""
+        members = [member for member in self._manifest.members(entry.source) if member.version == entry.sha256]
+        return [path for each in (entry, *members) for path in each.files]
 
     def _finished(self, given: Input, keep_better: bool) -> Entry | None:
         entry = self._manifest.entries.get(given.found.location)
@@ -85,55 +96,70 @@ class Results:
     async def _follow_moves(self, inputs: Sequence[Input]) -> None:
         """A folder of sources that has been moved or renamed is not a new set of documents."""
         named = {each.found.location for each in inputs}
-        for each in inputs:
-            if each.found.location in self._manifest.entries:
-                continue
-            stem = names.split(each.name.name)[0]
-            owners = (self._manifest.owner(each.name.with_name(names.numbered(stem, n))) for n in itertools.count(1))
-            strays = [entry for entry in itertools.takewhile(bool, owners) if entry and entry.source not in named]
-            if strays and (entry := await in_thread(lambda: _moved(each, strays))):  # noqa: B023
-                old, new = entry.source, each.found.location
-                members = [
-                    replace(m, source=new + m.source.removeprefix(old), archive=new)
-                    for m in self._manifest.members(old)
-                ]
-                await self._manifest.record(replace(entry, source=new), *members)
+        strays: defaultdict[PurePosixPath, dict[str | None, Entry]] = defaultdict(dict)  # By name, then by content.
+        for entry in self._manifest.entries.values():
+            if entry.source not in named and entry.archive is None:
+                strays[PurePosixPath(entry.name).parent / os.path.basename(entry.source)][entry.sha256] = entry
+        newcomers = [each for each in inputs if each.found.location not in self._manifest.entries]
 
+        def pair() -> list[tuple[Input, Entry]]:
+            return [
+                (each, entry)
+                for each in newcomers
+                if (alike := strays.get(each.name))
+                and (entry := alike.pop(sha256_of(each) or "", None))
+                and self._has_left(entry, each)
+            ]
 
-def _moved(given: Input, strays: Sequence[Entry]) -> Entry | None:
-    gone = [entry for entry in strays if given.storage.file(entry.source) is None]
-    sha256 = sha256_of(given) if gone else None
-    return next((entry for entry in gone if sha256 and entry.sha256 == sha256), None)
+        moved = []
+        for each, entry in await in_thread(pair):
+            old, new = entry.source, each.found.location
+            moved.append(replace(entry, source=new, version=each.found.version))
+            for member in self._manifest.members(old):
+                moved.append(replace(member, source=new + member.source.removeprefix(old), archive=new))
+        await self._manifest.record(*moved)
+
+    def _has_left(self, entry: Entry, given: Input) -> bool:
+        """Whether `given` is the entry's source in a new place, and not a second copy of it. Blocks."""
+        inside = f"{self._out.location}/"
+        if given.found.location.startswith(inside) and not entry.source.startswith(inside):
+            return True  # The manifest has been copied along with it.
+        with contextlib.suppress(SettingsError):
+            is_on_same_storage = ("://" in entry.source) == ("://" in given.found.location)
+            return is_on_same_storage and given.storage.file(entry.source) is None
+        return False
 
 
 class _Own:
     """The Destination of one source, which may replace its own earlier results and nothing else."""
 
     def __init__(self, out: Out, manifest: Manifest, entry: Entry, is_archive: bool) -> None:
-        self._is_archive = is_archive
         self.stem = PurePosixPath(entry.name).name
         self._out = out
         self._manifest = manifest
         self._entry = entry
+        self._is_archive = is_archive
         self._folder = PurePosixPath(entry.name).parent  # Where they were before, however it is named this time.
 
     async def holds_any(self, folder: PurePosixPath, stem: str, suffixes: Collection[str]) -> bool:
         if (owner := self._manifest.owner(self._folder / stem)) and owner.source != self._entry.source:
             return True
-        return await self._out.destination(self._entry.ours).holds_any(self._folder, stem, suffixes)
+        return await self._out.destination(self._ours(stem)).holds_any(self._folder, stem, suffixes)
 
     async def publish(self, folder: PurePosixPath, stem: str, files: Mapping[str, Content], token: str) -> None:
-        entry, name = self._entry, str(self._folder / stem)
-        hashes = await asyncio.to_thread(
-            lambda: {name + suffix: content.sha256(each) for suffix, each in files.items()}
-        )
         if not files and not self._is_archive:
             return
+        name, earlier = str(self._folder / stem), self._ours(stem)
+        hashes = await asyncio.to_thread(lambda: {name + end: content.sha256(each) for end, each in files.items()})
+        entry = replace(self._entry, name=name, files=hashes)
         if files:
             # First, so that after a crash, even on another machine, whatever was written is known to be ours.
-            earlier = sorted(entry.ours)
-            await self._manifest.record(replace(entry, name=name, files=hashes, replaces=earlier, finished=False))
-            await self._out.destination(entry.ours).publish(self._folder, stem, files, token)
+            await self._manifest.record(replace(entry, replaces=sorted(earlier), finished=False))
+            await self._out.destination(earlier).publish(self._folder, stem, files, token)
         # Those of a format that was not asked for this time are still there, and still ours.
-        others = sorted({sha256 for path, sha256 in entry.files.items() if path not in hashes} | set(entry.replaces))
-        await self._manifest.record(replace(entry, name=name, files=hashes, replaces=others))
+        replaced = {sha256 for path, sha256 in self._entry.files.items() if path in hashes}
+        await self._manifest.record(replace(entry, replaces=sorted(earlier - replaced)))
+
+    def _ours(self, stem: str) -> set[str]:
+        """Under another name, a file that is just like ours is a copy that somebody has made."""
+        return self._entry.ours if stem == self.stem else set()

@@ -13,12 +13,12 @@ from olmwatch.batch.local import LocalStorage
 from olmwatch.batch.manifest import Manifest
 from olmwatch.batch.places import Places
 from olmwatch.batch.results import Results
-from olmwatch.batch.sources import DOCUMENTS, Finder, Input, Wanted
+from olmwatch.batch.sources import ARCHIVE_NAME, DOCUMENTS, Finder, Input, Wanted
 from olmwatch.batch.state import state_for
 from olmwatch.batch.tally import Summary, Tally
 from olmwatch.disk.folder import Access
 from olmwatch.disk.threads import in_thread
-from olmwatch.doors import Document
+from olmwatch.doors import Document, Gate
 from olmwatch.errors import SettingsError
 from olmwatch.intake.ignore import Ignore
 from olmwatch.lanes.choice import Choice
@@ -39,9 +39,12 @@ class Order:
     pages: PageSelection = ALL_PAGES
     resume: bool = True
     wanted: Wanted = DOCUMENTS
+    gate: Gate | None = None
 
 
 async def to_folder(order: Order, out: str, settings: Settings, choose: Choose, show: Show) -> Summary:
+    if not out:
+        raise SettingsError("--out is empty. Name a folder")
     places, meters = Places(LocalStorage(Access(settings.mode, settings.group))), Meters()
     storage = places.of(out)
     location = storage.absolute(out)
@@ -72,7 +75,8 @@ async def to_folder(order: Order, out: str, settings: Settings, choose: Choose, 
                 tally.observe(document)
 
             async with show(tally):
-                await batch.read(batch.door(observe, results.destination, order.pages, reuse=order.resume), todo)
+                door = batch.door(observe, results.destination, order.pages, order.resume, order.gate)
+                await batch.read(door, todo)
             return tally.summary()
 
 
@@ -81,6 +85,8 @@ async def to_stdout(order: Order, settings: Settings, choose: Choose, show: Show
     inputs, meters = await _find(order, Places(LocalStorage(Access())), settings), Meters()
     if len(inputs) > 1:
         raise SettingsError(f"--out - prints one document, but there are {len(inputs):,}. Name a folder instead")
+    if ARCHIVE_NAME.search(inputs[0].found.location):
+        raise SettingsError(f"--out - prints one document, but {inputs[0].name} is an archive. Name a folder instead")
     wanted = formats.PLAIN.get("markdown" if "markdown" in settings.formats else settings.formats[0])
     if wanted is None:
         raise SettingsError(f"--out - can print only {', '.join(formats.PLAIN)}. Name a folder instead")
@@ -95,9 +101,10 @@ async def to_stdout(order: Order, settings: Settings, choose: Choose, show: Show
                     printed.append(wanted.render(document.reading))
 
             async with show(tally):
-                await batch.read(batch.door(observe, pages=order.pages), inputs)
+                await batch.read(batch.door(observe, pages=order.pages, gate=order.gate), inputs)
     for content in printed:
         sys.stdout.buffer.write(content if content.endswith(b"\n") else content + b"\n")
+    sys.stdout.buffer.flush()  # While a closed pipe can still be handled.
     return tally.summary()
 
 

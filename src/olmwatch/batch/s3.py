@@ -74,7 +74,7 @@ def _answer(location: str, bucket: str, response: Mapping[str, Any]) -> Exceptio
         return Outage(f"the server of {bucket} says: {words}")
     if code in ("AccessDenied", "InvalidObjectState"):
         return Denied(f"{location}: {words}. {_CHECK_ACCESS}, and what they allow")
-    return SettingsError(f"{bucket}: {words}. {_CHECK_ACCESS}, and the region")
+    return SettingsError(f"{bucket}: {words}. {_CHECK_ACCESS}, the region and AWS_ENDPOINT_URL")
 
 
 def _split(location: str) -> tuple[str, str]:
@@ -279,7 +279,8 @@ class S3Destination:
                 if sha256 not in self._replaceable:
                     raise NameTaken(location)
             try:
-                return self._storage.put(location, content, over=found or False)
+                self._storage.put(location, content, over=found or False)
+                return
             except FileExistsError:
                 if self._storage.file(location) == found:  # Something that is no file to us, such as a folder.
                     raise NameTaken(location) from None

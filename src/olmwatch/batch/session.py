@@ -13,7 +13,7 @@ from olmwatch.batch.origin import Source
 from olmwatch.batch.sources import Input
 from olmwatch.concurrency import task_group, wait
 from olmwatch.disk import threads
-from olmwatch.doors import Content, Destination, Document, Door
+from olmwatch.doors import Content, Destination, Document, Door, Gate, Gate, State
 from olmwatch.errors import NoEngine
 from olmwatch.intake.ignore import Ignore
 from olmwatch.lanes.choice import Choice
@@ -28,7 +28,7 @@ from olmwatch.pipeline.life import backlog_for
 from olmwatch.pipeline.works import Works
 from olmwatch.settings import Settings, secrets
 
-LOOK_AHEAD = 64  # Documents in the backlog beyond those that may be active.
+LOOK_AHEAD = 64  # Documents that have been drawn, but whose reading has not begun.
 
 
 class Nowhere:
@@ -60,6 +60,7 @@ class Session:
         results: Callable[[Document], Destination] | None = None,
         pages: PageSelection = ALL_PAGES,
         reuse: bool = True,
+        gate: Gate | None = None,
     ) -> Door:
         """With no `results`, nothing is written: the observer takes each `Document.reading` or `.error`."""
         return Door(
@@ -71,13 +72,13 @@ class Session:
             pages=pages,
             reuse=reuse,
             in_order=True,
+            gate=gate,
             observer=observer,
         )
 
     async def read(self, door: Door, inputs: Iterable[Input] | AsyncIterable[Input]) -> None:
         """Returns when all have ended. Inputs are drawn only as there is room. Call it once. Raises NoEngine."""
         one_has_ended = asyncio.Event()
-        room = self.works.limits.active_documents + LOOK_AHEAD
         async with contextlib.AsyncExitStack() as stack:
             started = False
             async for given in _each(inputs):
@@ -85,8 +86,8 @@ class Session:
                     started = True
                     await stack.enter_async_context(self._running())
                 self.backlog.add(self._document(door, given, lambda _: one_has_ended.set()))
-                while len(self.backlog.documents) >= room:
-                    await wait(one_has_ended, None)
+                while sum(document.state is State.WAITING for document in self.backlog.documents) >= LOOK_AHEAD:
+                    await wait(one_has_ended, 0.1)  # Nothing tells us when one begins.
             while self.backlog.documents:
                 await wait(one_has_ended, None)
 

@@ -5,6 +5,7 @@ import fnmatch
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -19,6 +20,9 @@ from olmwatch.settings.values import decode_text
 
 _WILDCARD = re.compile(r"[*?\[]")
 _PICTURE_NAMES = r"png|jpe?g|jfif|mpo|tiff?|webp|bmp|gif|jp2|j2k|jpx|heic|heif|avif"
+_ARCHIVE_NAMES = r"zip|cbz|tar|tgz|tar\.(gz|bz2|xz)"
+ARCHIVE_NAME = re.compile(rf"\.({_ARCHIVE_NAMES})\Z", re.IGNORECASE)
+AT_ONCE = 16  # Each line of a list of URLs costs a request.
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +42,7 @@ class Wanted:
 
 
 DOCUMENTS = Wanted(
-    re.compile(rf"\.(pdf|{_PICTURE_NAMES}|zip|cbz|tar|tgz|tar\.(gz|bz2|xz))\Z", re.IGNORECASE),
+    re.compile(rf"\.(pdf|{_PICTURE_NAMES}|{_ARCHIVE_NAMES})\Z", re.IGNORECASE),
     frozenset({Kind.PDF, *PICTURES}),
     "PDF, picture or archive",
 )
@@ -56,10 +60,10 @@ class Finder:
         """Each document once, in the order named. Raises SettingsError, naming every source that matches nothing."""
         inputs: dict[str, Input] = {}
         mistakes = []
-        for spellings, where in self._with_lists_opened(sources):
-            found = next(filter(None, (list(self._expand(spelling)) for spelling in spellings)), [])
+        named = list(self._with_lists_opened(sources))
+        for (spellings, where), found in zip(named, self._expand_all([each for each, _ in named]), strict=True):
             if not found:
-                mistakes.append(f"{where}{spellings[0]} matches no {self._wanted.description}")
+                mistakes.append(f"{where}{spellings[0] or 'an empty name'} matches no {self._wanted.description}")
             for each in found:
                 inputs.setdefault(each.found.location, each)
         if mistakes:
@@ -87,11 +91,23 @@ class Finder:
             for number, line in entries:
                 yield _spellings(line, os.path.dirname(location)), f"{source}, line {number}: "
 
+    def _expand_all(self, sources: Sequence[Sequence[str]]) -> Iterator[list[Input]]:
+        def first_that_matches(spellings: Sequence[str]) -> list[Input]:
+            # An empty one, such as a shell variable that is not set, must not stand for the current folder.
+            return next(filter(None, (list(self._expand(spelling)) for spelling in spellings if spelling)), [])
+
+        if len(sources) <= AT_ONCE or not any("://" in spellings[-1] for spellings in sources):
+            yield from map(first_that_matches, sources)
+            return
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            for start in range(0, len(sources), 8 * AT_ONCE):  # Python waits for all that is queued before it exits.
+                yield from pool.map(first_that_matches, sources[start : start + 8 * AT_ONCE])
+
     def _expand(self, source: str) -> Iterator[Input]:
         storage = self._places.of(source)
         location = storage.absolute(source)
         if found := storage.file(location):
-            yield Input(found, PurePosixPath(os.path.basename(location)), storage)
+            yield Input(found, mirrored(os.path.basename(location)), storage)
             return
         folder, pattern = location, None
         files = sorted(storage.below(folder))  # First, because a folder may be called "2026 [old]".
@@ -100,8 +116,10 @@ class Finder:
             files = sorted(storage.below(folder, depth=None if "**" in pattern else len(pattern)))
         for found in files:
             path = found.location.removeprefix(folder).lstrip("/")
-            if (pattern is None or matches(pattern, path.split("/"))) and self._takes(found, path, storage):
-                yield Input(found, PurePosixPath(path), storage)
+            if pattern is None or matches(pattern, path.split("/")):
+                name = mirrored(path)
+                if self._takes(found, str(name), storage):
+                    yield Input(found, name, storage)
 
     def _takes(self, found: Found, path: str, storage: Storage) -> bool:
         if self._ignore.path(path):
@@ -114,6 +132,12 @@ class Finder:
                     return True
         self.passed_over.append(found.location)
         return False
+
+
+def mirrored(path: str) -> PurePosixPath:
+    """A path that leads nowhere but down. On S3, "a//b", "./a" and "../a" are ordinary keys."""
+    parts = ["_" if part == ".." else part for part in path.replace("\0", "_").split("/") if part not in ("", ".")]
+    return PurePosixPath(*parts or ["_"])
 
 
 def matches(pattern: Sequence[str], parts: Sequence[str]) -> bool:
@@ -137,5 +161,5 @@ def _spellings(line: str, beside: str) -> list[str]:
     bare = line.strip().removeprefix('"').removesuffix('"')
     here = [bare, line, bare.replace("\\", "/")]
     if names.as_unicode(bare) != bare:  # Saved by Notepad as "ANSI", unless the file's own name is like that.
-        here.append(os.fsencode(bare).decode("cp1252", "replace"))
-    return list(dict.fromkeys(here + [os.path.join(beside, each) for each in here if "://" not in each]))
+        here += [os.fsencode(each).decode("cp1252", "replace") for each in here]
+    return list(dict.fromkeys(here + [os.path.join(beside, each) for each in here if bare and "://" not in each]))

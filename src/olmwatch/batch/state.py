@@ -23,7 +23,8 @@ def state_for(out: str | None, chosen: Path | None, keep_days: float) -> Iterato
         return
     # Never `chosen` itself, which may be a service's.
     batches = (chosen or state_home()) / "batches"
-    state = batches / hashlib.sha256(os.fsencode(out)).hexdigest()[:16]
+    spelling = out if "://" in out else os.path.realpath(out)
+    state = batches / hashlib.sha256(os.fsencode(spelling)).hexdigest()[:16]
     with own_state(state, guards=out):
         _remove_old(batches, state, time.time() - keep_days * 86400)
         yield state

@@ -17,24 +17,27 @@ from olmwatch.batch.tally import Progress, Summary, Tally
 from olmwatch.concurrency import task_group
 from olmwatch.wording import count, duration
 
+SECONDS_BEFORE_FIRST_LINE = 2
 SECONDS_BETWEEN_LINES = 10
 
 
 @contextlib.asynccontextmanager
 async def showing(tally: Tally) -> AsyncIterator[None]:
+    console = Console(stderr=True)
+    can_redraw = sys.stderr.isatty() and console.is_interactive
     async with task_group() as group:
-        display = group.create_task(_bar(tally) if sys.stderr.isatty() else _lines(tally))
+        display = group.create_task(_bar(tally, console) if can_redraw else _lines(tally))
         yield
         display.cancel()
 
 
-async def _bar(tally: Tally) -> None:
+async def _bar(tally: Tally, console: Console) -> None:
     columns = [
         progress.SpinnerColumn(),
         progress.BarColumn(20),
         progress.TextColumn("{task.description}", markup=False),
     ]
-    with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+    with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("")
         while True:
             now = tally.progress()
@@ -46,9 +49,10 @@ async def _bar(tally: Tally) -> None:
 
 
 async def _lines(tally: Tally) -> None:
+    await asyncio.sleep(SECONDS_BEFORE_FIRST_LINE)
     while True:
-        await asyncio.sleep(SECONDS_BETWEEN_LINES)
         logger.info(f"Progress: {_line(tally.progress())}")
+        await asyncio.sleep(SECONDS_BETWEEN_LINES)
 
 
 def _line(now: Progress) -> str:
@@ -65,7 +69,8 @@ def print_summary(summary: Summary, as_json: bool, file: TextIO) -> None:
     for source, reason in summary.failed.items():
         print(names.one_line(f"Failed: {source} {reason}"), file=file)
     reused = f", {summary.pages_reused:,} of them read before" if summary.pages_reused else ""
-    done, speed = f"{summary.already_done:,} already done", summary.pages / max(summary.seconds, 0.01)
+    done = f"{summary.already_done:,} already done"
+    speed = max(summary.pages - summary.pages_reused, 0) / max(summary.seconds, 0.01)
     rows = {
         "Documents": f"{summary.documents:,} read, {done}, {len(summary.failed):,} failed",
         "Pages": f"{summary.pages:,}{reused}",

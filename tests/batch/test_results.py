@@ -1,0 +1,147 @@
+"""What a second run reads again, and what it may replace."""
+
+import json
+import os
+import shutil
+from pathlib import PurePosixPath
+
+import pytest
+
+from olmwatch.batch.local import LocalStorage
+from olmwatch.batch.manifest import MOST_PARTS, Manifest
+from olmwatch.batch.results import Results
+from olmwatch.batch.sources import ONLY_PICTURES
+from olmwatch.disk.folder import Access
+from olmwatch.errors import SettingsError
+from olmwatch.model import PageSelection
+from tests.support.daemon import files
+from tests.support.documents import model_text, pdf_bytes, picture_bytes
+from tests.support.trees import plant, texts, zip_bytes
+
+
+async def test_a_changed_input_replaces_its_own_result_and_nobody_elses(batch, server, tmp_path):
+    source = plant(tmp_path / "in", {f"{name}.pdf": pdf_bytes(n) for n, name in enumerate("abcde", 1)})
+    out = plant(tmp_path / "out", {"c.md": b"foreign"})
+    await batch(source)
+    shutil.copy(out / "b.md", out / "b-2.md")
+    (out / "b.md").write_text("edited")
+    (out / "d.md").write_text("edited too")
+    (out / "e.md").unlink()
+    plant(source, {"a.pdf": pdf_bytes(11), "b.pdf": pdf_bytes(12), "c.pdf": pdf_bytes(13)})
+    os.utime(source / "d.pdf", (0, 0))
+
+    with (out / "a.md").open() as reader:
+        summary = await batch(source)
+        assert reader.read() == model_text(1, 1)  # It was swapped for another file, not written over.
+
+    assert texts(out) == {
+        "a.md": model_text(11, 1),
+        "b.md": "edited",
+        "b-2.md": model_text(2, 1),
+        "b-3.md": model_text(12, 1),
+        "c.md": "foreign",
+        "c-2.md": model_text(13, 1),
+        "d.md": "edited too",
+        "e.md": model_text(5, 1),
+    }
+    assert (summary.documents, summary.already_done, len(server.requests())) == (4, 1, 8)
+    assert (await batch(source)).already_done == 5
+
+
+async def test_a_folder_that_has_moved_is_not_read_again_but_a_second_one_is(batch, server, tmp_path):
+    contents = {"a.pdf": pdf_bytes(1), "x/a.png": picture_bytes(2), "z.zip": zip_bytes({"m.pdf": pdf_bytes(3)})}
+    await batch(plant(tmp_path / "in", contents))
+    before = texts(tmp_path / "out")
+    moved, out = (tmp_path / "in").rename(tmp_path / "moved"), (tmp_path / "out").rename(tmp_path / "results")
+
+    assert (await batch(moved, out=out)).already_done == 3
+    assert (texts(out), len(server.requests())) == (before, 3)
+
+    plant(moved, {"z.zip": zip_bytes({"m.pdf": pdf_bytes(4)})})
+    await batch(moved / "z.zip", plant(tmp_path / "other", {"a.pdf": pdf_bytes(1)}), out=out)
+    assert texts(out) == before | {"z/m.md": model_text(4, 1), "a-2.md": model_text(1, 1)}
+
+
+async def test_a_copy_of_a_folder_of_pictures_keeps_its_text(batch, server, tmp_path):
+    folder = plant(tmp_path / "shots", {"a.png": picture_bytes(1)})
+    await batch(folder, out=folder, wanted=ONLY_PICTURES)
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    await batch(copy, out=copy, wanted=ONLY_PICTURES)
+    assert (texts(copy), len(server.requests())) == ({"a.md": model_text(1, 1)}, 1)
+
+
+async def test_an_archive_is_finished_when_the_members_that_it_now_has_are(batch, server, tmp_path):
+    members = {"kept.pdf": pdf_bytes(1), "dropped.pdf": pdf_bytes(2), "bad.pdf": b"%PDF-1.4 and no more"}
+    source = plant(tmp_path / "in", {"a.zip": zip_bytes(members), "a.pdf": pdf_bytes(3)})
+    for _ in range(2):
+        assert list((await batch(source / "a.zip", source / "a.pdf")).failed) == [f"{source}/a.zip::bad.pdf"]
+
+    plant(source, {"a.zip": zip_bytes({"kept.pdf": pdf_bytes(1)})})
+    (tmp_path / "out/a/dropped.md").unlink()
+    await batch(source)
+    assert (await batch(source)).already_done == 2
+    assert (list(texts(tmp_path / "out")), len(server.requests())) == (["a.md", "a/kept.md"], 3)
+
+
+async def test_other_pages_or_no_resume_replace_the_result(batch, server, tmp_path):
+    source = plant(tmp_path / "in", {"a.pdf": pdf_bytes(1, 3)})
+    await batch(source, pages=PageSelection.parse("2"), settings={"formats": ["json", "markdown"]})
+    assert texts(tmp_path / "out") == {"a.md": model_text(1, 2)}
+    assert (await batch(source, settings={"formats": ["markdown"]})).pages_reused == 1
+
+    server.say(1, 1, "Better.")
+    await batch(source, resume=False)
+    assert texts(tmp_path / "out") == {"a.md": f"Better.\n{model_text(1, 2)}\n{model_text(1, 3)}"}
+    assert (sorted(os.listdir(tmp_path / "out")), len(server.requests())) == ([".olmwatch", "a.json", "a.md"], 6)
+
+
+async def test_awkward_names_stay_under_out_and_count_as_done(batch, tmp_path):
+    names = [os.fsdecode(b"\xff.pdf"), "n" * 251 + ".pdf", "two\nlines.pdf", "taken/a.pdf", "A.pdf", "a.pdf", "...pdf"]
+    source = plant(tmp_path / "in", dict.fromkeys(names, pdf_bytes(1)))
+    out = plant(tmp_path / "out", {"taken": b"a file"})
+    assert (await batch(source, source / "...pdf")).documents == len(names)
+    assert (await batch(source, source / "...pdf")).already_done == len(names)
+    assert len(texts(out)) == len(names)
+    assert {"A.md", "a-2.md", "taken-2/a.md"} < set(texts(out))
+
+
+async def manifest_of(tmp_path, parts):
+    plant(tmp_path / "out/.olmwatch", {f"manifest-{n}.jsonl": part.encode() for n, part in enumerate(parts)})
+    out = LocalStorage(Access()).out(str(tmp_path / "out"), tmp_path)
+    manifest = Manifest(out)
+    await manifest.load()
+    return manifest, out
+
+
+def line(source, name, **more):
+    return json.dumps({"format": 1, "source": source, "name": name} | more) + "\n"
+
+
+async def test_the_manifest_passes_over_lines_that_are_torn_or_lead_elsewhere(tmp_path):
+    lines = [
+        line("a", "a")[:20] + "\n",
+        "[]\n",
+        line("b", "../b"),
+        line("c", "/c"),
+        line("d", 4),
+        line("e", "e", at=""),
+    ]
+    manifest, _ = await manifest_of(tmp_path, ["".join([*lines, line("f", "f", new_field=1)])])
+    assert list(manifest.entries) == ["f"]
+    with pytest.raises(SettingsError, match="newer olmwatch"):
+        await manifest_of(tmp_path, [line("a", "a", format=2)])
+
+
+async def test_old_parts_of_the_manifest_are_merged_and_the_latest_line_wins(tmp_path):
+    old = [line(f"s{n % 3}", f"name{n}", at=n) for n in range(MOST_PARTS + 1)]
+    merged, _ = await manifest_of(tmp_path, [*old, line("live", "live", at=1e12)])
+    assert len(files(tmp_path / "out")) == 2
+    assert (await manifest_of(tmp_path, []))[0].entries == merged.entries
+    assert merged.entries[f"s{MOST_PARTS % 3}"].name == f"name{MOST_PARTS}"
+
+
+async def test_thousands_of_namesakes_are_numbered_in_order(tmp_path):
+    manifest, out = await manifest_of(tmp_path, [])
+    results = Results(out, manifest)
+    planned = [results.plan(f"/in/{n}/scan.pdf", PurePosixPath("scan.pdf")).name for n in range(5000)]
+    assert planned == ["scan", *(f"scan-{n}" for n in range(2, 5001))]
