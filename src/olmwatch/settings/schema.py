@@ -21,6 +21,7 @@ from olmwatch.settings.values import (
     CommaList,
     FullPath,
     Group,
+    Label,
     Listen,
     Mode,
     OneOrMany,
@@ -38,7 +39,7 @@ GIB = 1 << 30
 
 ENGINES = ("auto", "olmocr", "surya", "docling", "cpu")
 EngineName = str  # One of those, or a profile. `load` checks it, since it depends on other settings.
-FormatName = Literal["markdown", "json"]
+FormatName = Literal["markdown", "json", "text", "blocks", "boxes"]
 
 
 class Section(BaseModel):
@@ -175,7 +176,7 @@ class InboxRules(Section):
 
 
 class InboxSettings(InboxRules):
-    name: Annotated[str, Field(pattern=r"^[\w.-]+$", max_length=64)]
+    name: Label
     path: FullPath
     outbox: FullPath
     failed: FullPath

@@ -5,6 +5,7 @@ import grp
 import json
 import os
 import re
+import re
 import shlex
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -95,6 +96,14 @@ def secret_url(url: SecretStr) -> SecretStr:
     return url
 
 
+def _label(name: str) -> str:
+    if not re.fullmatch(r"[\w.-]{1,64}", name):
+        raise ValueError(
+            "should be one word of up to 64 letters, digits, dots or hyphens, as it goes into metrics and URLs"
+        )
+    return name
+
+
 def _mode(value: Any) -> int:
     # 664 was surely meant as octal, and 0o664 reaches us as 436, which could be either. Text is not ambiguous.
     if not isinstance(value, str):
@@ -136,6 +145,7 @@ Variables = Annotated[dict[str, str], BeforeValidator(_table)]  # A table, or JS
 Sampling = Annotated[dict[str, JsonValue], BeforeValidator(_table), AfterValidator(_sampling)]
 Version = Annotated[str, AfterValidator(_version)]
 FullPath = Annotated[Path, AfterValidator(_absolute)]
+Label = Annotated[str, AfterValidator(_label)]
 ServerUrl = Annotated[str, AfterValidator(_server_url)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Mode = Annotated[int, PlainValidator(_mode), PlainSerializer(lambda mode: f"{mode:03o}")]
