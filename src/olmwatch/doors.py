@@ -8,7 +8,8 @@ from typing import NamedTuple, Protocol
 
 from olmwatch.errors import OlmwatchError
 from olmwatch.model import ALL_PAGES, PageSelection, Reading
-from olmwatch.pages.prepared import Member
+from olmwatch.pages.pool import WorkerPool
+from olmwatch.pages.prepared import Member, Prepared
 
 
 class State(StrEnum):
@@ -95,6 +96,14 @@ class Destination(Protocol):
         """
 
 
+class Gate(Protocol):
+    """A door's own reasons to turn a document away: Withdrawn passes over it, and DocumentError fails it."""
+
+    async def before_reading(self, source: str, prepared: Prepared, pool: WorkerPool) -> None: ...
+
+    def after_reading(self, reading: Reading) -> None: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Door:
     """What all the documents from one place have in common."""
@@ -110,6 +119,9 @@ class Door:
     reuse: bool = True  # Whether pages that were read before may be taken from the ledger.
     announces: bool = False  # Whether the webhook hears of its documents.
     in_order: bool = False  # Nobody waits for any one document, so small ones need not overtake.
+    awaited: bool = False  # A program waits for each document, so they go ahead of bulk work.
+    circle: str = ""  # Pages are reused only within one. Even a quick answer tells that somebody else has the file.
+    gate: Gate | None = None
     observer: "Callable[[Document], None]" = lambda document: None  # Told of each that ends, members of archives too.
 
 

@@ -13,7 +13,7 @@ from olmwatch.batch.origin import Source
 from olmwatch.batch.sources import Input
 from olmwatch.concurrency import task_group, wait
 from olmwatch.disk import threads
-from olmwatch.doors import Content, Destination, Document, Door, Gate, Gate, State
+from olmwatch.doors import Content, Destination, Document, Door, Gate, State
 from olmwatch.errors import NoEngine
 from olmwatch.intake.ignore import Ignore
 from olmwatch.lanes.choice import Choice

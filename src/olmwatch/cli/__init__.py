@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from olmwatch import names
-from olmwatch.cli import batch, inspect, install, manage, services
+from olmwatch.cli import batch, inspect, install, manage, pipeline, services
 from olmwatch.errors import NoEngine, OlmwatchError
 from olmwatch.version import __version__
 
@@ -14,6 +14,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 app.command()(services.watch)
 app.command()(batch.run)
 app.command()(batch.images)
+app.command(cls=pipeline.Unparsed)(pipeline.pipeline)
 app.command()(services.serve)
 app.command("daemon", hidden=True)(services.serve)
 app.command()(manage.status)

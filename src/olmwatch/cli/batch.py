@@ -1,36 +1,39 @@
 """The commands that read a set of documents, and then exit."""
 
-import sys
-from collections.abc import Callable, Coroutine
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from olmwatch.cli import options
+from olmwatch.cli import options, wrapper
+from olmwatch.cli.execution import execute
 from olmwatch.errors import SettingsError
 
 if TYPE_CHECKING:
-    from olmwatch.batch.run import Choose, Show
-    from olmwatch.batch.tally import Summary
     from olmwatch.model import PageSelection
-    from olmwatch.settings import Settings
 
-Resume = Annotated[bool, typer.Option("--resume/--no-resume", help="With --no-resume, everything is read again.")]
+Resume = Annotated[
+    bool | None,
+    typer.Option("--resume/--no-resume", show_default=False, help="With --no-resume, everything is read again."),
+]
 KeepServer = Annotated[
     bool, typer.Option("--keep-server", help="Leave a vLLM that was started running, for next time.")
 ]
 
-INTERRUPTED = 130
 
-
+@wrapper.with_habits
 def run(
+    habits: wrapper.Habits,
     sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCES...", help="Files, folders, globs, archives, or .txt lists of them.")
-    ],
-    out: Annotated[str, typer.Option("--out", "-o", metavar="DIR", help="Where results go; - prints one document.")],
+        list[str] | None,
+        typer.Argument(metavar="SOURCES", help="Files, folders, globs, archives, or .txt lists of them."),
+    ] = None,
+    out: Annotated[
+        str | None, typer.Option("--out", "-o", metavar="DIR", help="Where results go; - prints one document.")
+    ] = None,
     pages: Annotated[str | None, typer.Option(metavar="1,3-5", help="Only these pages of each document.")] = None,
-    resume: Resume = True,
+    resume: Resume = None,
     keep_server: KeepServer = False,
     config: options.Config = None,
     engine: options.Engine = None,
@@ -48,12 +51,22 @@ def run(
     Example: olmwatch run scans/ 'mail/**/*.pdf' --out text/
     """
     flags = options.reading_flags(engine, server, api_key, gpus, model, debug_log) | {"formats": formats}
-    settings = options.sources("run", config, flags).load()
-    selection = _selection(pages)
+    sources, selection, state = [*(sources or ()), *(habits.pdf or ())], _selection(pages), state and state.absolute()
+    if not sources:
+        raise SettingsError("there is nothing to read. For example: olmwatch run scans/ --out text/")
+    wishes = wrapper.wishes(options.sources("run", config, flags), habits, resume, needs_out=out is None)
+    settings = wishes.settings
+    if wishes.workspace is not None:
+        if out is not None or pages or formats:
+            raise SettingsError("a workspace has its own layout, and cannot go with --out, --pages or --formats")
+        wishes.work(sources, None, state, keep_server, as_json)
+        return
+    if out is None:
+        raise SettingsError("--out is missing. Name the folder for the results, or - to print one document")
 
     from olmwatch.batch.run import Order, to_folder, to_stdout
 
-    order = Order(sources, state and state.absolute(), selection, resume)
+    order = Order(sources, state, selection, wishes.resume, gate=wishes.screening)
     if out == "-":
         execute(
             lambda choose, show: to_stdout(order, settings, choose, show), settings, keep_server, as_json, quiet=True
@@ -62,9 +75,11 @@ def run(
         execute(lambda choose, show: to_folder(order, out, settings, choose, show), settings, keep_server, as_json)
 
 
+@wrapper.with_habits
 def images(
+    habits: wrapper.Habits,
     folder: Annotated[str, typer.Argument(metavar="DIR", help="Its subfolders are read too.")],
-    resume: Resume = True,
+    resume: Resume = None,
     keep_server: KeepServer = False,
     config: options.Config = None,
     engine: options.Engine = None,
@@ -82,47 +97,23 @@ def images(
     Example: olmwatch images ~/screenshots
     """
     flags = options.reading_flags(engine, server, api_key, gpus, model, debug_log) | {"formats": formats}
-    settings = options.sources("images", config, flags).load()
+    if habits.pdf:
+        raise SettingsError("images reads one folder, and takes no --pdf. For that there is: olmwatch run")
+    wishes = wrapper.wishes(options.sources("images", config, flags), habits, resume)
+    settings, state = wishes.settings, state and state.absolute()
     if "formats" not in settings.model_fields_set:
         settings = settings.model_copy(update={"formats": ("markdown",)})
     if "://" not in folder and not Path(folder).expanduser().is_dir():
         raise SettingsError(f"{folder} is not a folder. For single files and globs there is: olmwatch run")
+    if wishes.workspace is not None:
+        replace(wishes, settings=settings).work([], folder, state, keep_server, as_json)
+        return
 
     from olmwatch.batch.run import Order, to_folder
     from olmwatch.batch.sources import ONLY_PICTURES
 
-    order = Order([folder], state and state.absolute(), resume=resume, wanted=ONLY_PICTURES)
+    order = Order([folder], state, resume=wishes.resume, wanted=ONLY_PICTURES, gate=wishes.screening)
     execute(lambda choose, show: to_folder(order, folder, settings, choose, show), settings, keep_server, as_json)
-
-
-def execute(
-    batch: "Callable[[Choose, Show], Coroutine[Any, Any, Summary]]",
-    settings: "Settings",
-    keep_server: bool,
-    as_json: bool,
-    quiet: bool = False,
-) -> None:
-    """Run a batch, tell what came of it, and exit accordingly. `quiet` leaves standard output to the batch."""
-    from loguru import logger
-
-    from olmwatch.batch.keeping import choose_and_keep
-    from olmwatch.cli.progress import print_summary, showing
-    from olmwatch.lanes.choice import Choice, Chooser
-    from olmwatch.meters import Meters
-    from olmwatch.service import lifecycle, logs
-
-    async def choose(settings: "Settings", meters: Meters) -> Choice:
-        choice = await (choose_and_keep(settings, meters) if keep_server else Chooser(settings, meters).choose())
-        logger.info(str(choice))
-        return choice
-
-    logs.set_up(settings.log)
-    summary = lifecycle.run_until_stopped(lambda _: batch(choose, showing))
-    if summary is None:
-        print("Interrupted. Run the same command again to go on from here.", file=sys.stderr)
-        raise typer.Exit(INTERRUPTED)
-    print_summary(summary, as_json, sys.stderr if quiet else sys.stdout)
-    raise typer.Exit(1 if summary.failed else 0)
 
 
 def _selection(pages: str | None) -> "PageSelection":

@@ -21,7 +21,7 @@ ApiKey = Annotated[
 ]
 Gpus = Annotated[str | None, typer.Option("--gpus", "--visible-gpus", metavar="0,1", help="The GPUs to start vLLM on.")]
 Model = Annotated[str | None, typer.Option("--model", metavar="ID", help="A model hub id, a folder, or a served name.")]
-Formats = Annotated[str | None, typer.Option("--formats", metavar="LIST", help="Which results: markdown,json.")]
+Formats = Annotated[str | None, typer.Option("--formats", metavar="LIST", help="Of markdown,json,text,blocks,boxes.")]
 DebugLog = Annotated[Path | None, typer.Option("--debug-log", metavar="FILE", help="Log everything to this file too.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -49,9 +49,13 @@ def sources(command: str, config: Path | None, flags: dict[str, Any], folder: Pa
     """`flags` has dotted keys, and None for each flag that was not given."""
     from olmwatch.settings.load import Sources
 
-    nested: dict[str, Any] = {}
+    return Sources(command, config, nested(flags), folder)
+
+
+def nested(flags: dict[str, Any]) -> dict[str, Any]:
+    tables: dict[str, Any] = {}
     for key, value in flags.items():
         if value is not None:
             section, _, name = key.rpartition(".")
-            (nested.setdefault(section, {}) if section else nested)[name] = value
-    return Sources(command, config, nested, folder)
+            (tables.setdefault(section, {}) if section else tables)[name] = value
+    return tables

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from olmwatch.cli import options
+from olmwatch.cli import options, wrapper
 
 
 def watch(
@@ -45,6 +45,7 @@ def watch(
 
 
 def serve(
+    context: typer.Context,
     config: options.Config = None,
     engine: options.Engine = None,
     gpus: options.Gpus = None,
@@ -71,7 +72,7 @@ def serve(
         "server.extra_args": extra_args,
         "log.debug_file": debug_log,
     }
-    settings = options.sources("serve", config, flags).load()
+    settings = wrapper.for_serving(options.sources("serve", config, flags), str(context.info_name)).load()
 
     from olmwatch.service import lifecycle, logs, serving
 

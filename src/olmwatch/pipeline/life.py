@@ -58,7 +58,8 @@ class Life:
     async def run(self) -> None:
         try:
             if not self._record.published:
-                await self._publish_results_or_reason()
+                async with self._job.unless_withdrawn():
+                    await self._publish_results_or_reason()
             await self._retire()
         except (Withdrawn, GiveWay) as interruption:
             await self._space.remove()
@@ -104,6 +105,8 @@ class Life:
         self._prepared = prepared
         if not (numbers := document.door.pages.of(prepared.pages)):
             raise DocumentError(f"has {count(prepared.pages, 'page')}, and only {document.door.pages} was asked for.")
+        if gate := document.door.gate:
+            await self._step(lambda: gate.before_reading(document.origin.source, prepared, works.pool))
         document.pages = record.pages = len(numbers)
         job.backlog.counted(job, len(numbers), may_give_way=not self._is_resumed)
         document.state = State.READING
@@ -116,6 +119,8 @@ class Life:
         document.reading = reading = Reading(
             document.origin.source, sha256, record.arrived, self._reader.engine.name, pages
         )
+        if gate:
+            gate.after_reading(reading)
         materials = Materials(prepared, works.pool, works.limits, self._space.scratch)
         return await self._step(lambda: formats.make(reading, materials, document.door.formats))
 
@@ -145,6 +150,8 @@ class Life:
             return await prepare(works.pool, self._space.original, self._space.scratch, passwords, works.limits)
         except Outage:
             await self._space.give_up(self._space.scratch)
+            if self._document.origin.gone:  # It may never fit, so taking it away has to end the wait.
+                raise Withdrawn("it has been taken out of the inbox") from None
             raise
         finally:
             record.openings = 0

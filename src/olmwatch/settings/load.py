@@ -72,22 +72,24 @@ class Sources:
     folder: Path | None = None  # The DIR of `watch DIR`.
     flags_are: str = "the command line"
     with_environment: bool = True  # A service does not have that of the shell that installs it.
+    fallbacks: tuple[Layer, ...] = ()  # Weaker than the file: another program's defaults, or its config.
 
     def load(self) -> Settings:
         layers, sections = self._read()
         values: Table = {}
-        for layer in reversed(layers):
-            values = _merged(values, layer.values)
+        for layer in reversed([*layers, *self.fallbacks]):
+            values = merged(values, layer.values)
         if self.folder is not None:
             values.setdefault("state", self.folder / "state")
         inboxes = _inbox_tables(values.get("inbox", []), self.folder)
         # Before the inboxes inherit, so that a shared mistake is told once. Other commands' sections count too.
-        mistakes = list(_mistakes(values | {"inbox": inboxes}, layers))
+        mistakes = list(_mistakes(values | {"inbox": inboxes}, [*layers, *self.fallbacks]))
         for section in sections.values():
-            profiles = _merged({"profile": layers[-1].values.get("profile", {})}, section.values)
+            profiles = merged({"profile": layers[-1].values.get("profile", {})}, section.values)
             mistakes += _mistakes(profiles | {"inbox": []}, [section, layers[-1]])
         if mistakes:
             raise SettingsError("\n".join(dict.fromkeys(mistakes)))
+        values = _with_lane_picked(values, layers)
         shared = {key: values[key] for key in InboxRules.model_fields if key in values}
         return Settings.model_validate(values | {"inbox": [shared | inbox for inbox in inboxes]})
 
@@ -100,7 +102,7 @@ class Sources:
         environment = _from_environment() if self.with_environment else {}
         layers = [Layer(self.flags_are, self.flags), Layer("the environment", environment)]
         if (file := self.file()) is not None:
-            table = _anchored(_read_toml(file), file.absolute().parent)
+            table = _anchored(read_toml(file), file.absolute().parent)
             present = [name for name in COMMANDS if isinstance(table.get(name), dict)]
             sections = {name: Layer(f"{file} [{name}]", table.pop(name)) for name in present}
             layers += [sections[self.command]] if self.command in sections else []
@@ -138,7 +140,7 @@ def _from_environment() -> Table:
     return values
 
 
-def _read_toml(file: Path) -> Table:
+def read_toml(file: Path) -> Table:
     try:
         text = read_text(file)
         return tomllib.loads(text)
@@ -173,12 +175,22 @@ def _anchored(value: Any, folder: Path, key: str = "") -> Any:
     return value
 
 
-def _merged(under: Table, over: Mapping[str, Any]) -> Table:
-    merged = dict(under)
+def merged(under: Table, over: Mapping[str, Any]) -> Table:
+    both = dict(under)
     for key, value in over.items():
-        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = _merged(merged[key], value) if both_tables else value
-    return merged
+        both_tables = isinstance(value, dict) and isinstance(both.get(key), dict)
+        both[key] = merged(both[key], value) if both_tables else value
+    return both
+
+
+def _with_lane_picked(values: Table, layers: list[Layer]) -> Table:
+    """`--engine NAME` picks NAME's [[lane]]. The servers and GPUs that the file names were for another engine."""
+    if not any(table["engine"] == values.get("engine") for table in values.get("lane", ())):
+        return values
+    rank = next(rank for rank, layer in enumerate(layers) if layer.sets(("engine",)))
+    if any(layer.sets(key) for layer in layers[: rank + 1] for key in (("gpus",), ("server", "urls"))):
+        return values
+    return values | {"gpus": None, "server": values.get("server", {}) | {"urls": (), "model": None}}
 
 
 def _inbox_tables(given: Any, folder: Path | None) -> Any:

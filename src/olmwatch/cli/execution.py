@@ -1,0 +1,44 @@
+"""How every command that reads a batch runs it, reports on it and exits."""
+
+import sys
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from olmwatch.batch.run import Choose, Show
+    from olmwatch.batch.tally import Summary
+    from olmwatch.settings import Settings
+
+INTERRUPTED = 130
+
+
+def execute(
+    batch: "Callable[[Choose, Show], Coroutine[Any, Any, Summary]]",
+    settings: "Settings",
+    keep_server: bool,
+    as_json: bool,
+    quiet: bool = False,
+) -> None:
+    """Run a batch, tell what came of it, and exit accordingly. `quiet` leaves standard output to the batch."""
+    from loguru import logger
+
+    from olmwatch.batch.keeping import choose_and_keep
+    from olmwatch.cli.progress import print_summary, showing
+    from olmwatch.lanes.choice import Choice, Chooser
+    from olmwatch.meters import Meters
+    from olmwatch.service import lifecycle, logs
+
+    async def choose(settings: "Settings", meters: Meters) -> Choice:
+        choice = await (choose_and_keep(settings, meters) if keep_server else Chooser(settings, meters).choose())
+        logger.info(str(choice))
+        return choice
+
+    logs.set_up(settings.log)
+    summary = lifecycle.run_until_stopped(lambda _: batch(choose, showing))
+    if summary is None:
+        print("Interrupted. Run the same command again to go on from here.", file=sys.stderr)
+        raise typer.Exit(INTERRUPTED)
+    print_summary(summary, as_json, sys.stderr if quiet else sys.stdout)
+    raise typer.Exit(1 if summary.failed else 0)

@@ -1,0 +1,39 @@
+"""`images DIR --workspace W`: results go beside the pictures too, under the rules of `images` alone."""
+
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from olmwatch.batch.manifest import Manifest
+from olmwatch.batch.places import Places
+from olmwatch.batch.results import Results
+from olmwatch.batch.session import Nowhere
+from olmwatch.disk.threads import in_thread
+from olmwatch.doors import Destination, Document
+from olmwatch.workspace.index import Group
+from olmwatch.workspace.markdown import mirrored
+
+
+class Beside:
+    """The workspace may also hold documents from elsewhere, which are left out."""
+
+    def __init__(self, folder: str, results: Results) -> None:
+        self._prefix = f"{folder}/"
+        self._results = results
+
+    @classmethod
+    async def open(cls, folder: str, places: Places, state: Path) -> "Beside":
+        storage = places.of(folder)
+        out = await in_thread(lambda: storage.out(storage.absolute(folder), state))
+        manifest = Manifest(out)
+        await manifest.load()
+        return cls(out.location, Results(out, manifest))
+
+    def plan(self, groups: Iterable[Group]) -> None:
+        for path in sorted(path for group in groups for path in group.paths if path.startswith(self._prefix)):
+            self._results.plan(path, self.name_of(path))
+
+    def name_of(self, path: str) -> PurePosixPath:
+        return mirrored(path.removeprefix(self._prefix))
+
+    def destination(self, document: Document) -> Destination:
+        return self._results.destination(document) if document.origin.source.startswith(self._prefix) else Nowhere()

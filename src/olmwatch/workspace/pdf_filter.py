@@ -1,0 +1,27 @@
+"""olmocr's filter, set as its pipeline sets it. Only worker processes import this."""
+
+import functools
+import subprocess
+from pathlib import Path
+
+from lingua import Language, LanguageDetectorBuilder
+from olmocr.filter.filter import PdfFilter
+
+
+class _Filter(PdfFilter):
+    def __init__(self) -> None:
+        """Not the inherited one, which loads every model of every language at once: 1.3 GB in each worker."""
+        self.language_detector = LanguageDetectorBuilder.from_all_languages().build()
+        self.languages_to_keep = [Language.ENGLISH, None]
+        self.apply_form_check = self.apply_download_spam_check = True
+        self.download_spam_threshold = 0.004
+
+
+_filter = functools.cache(_Filter)
+
+
+def is_unwanted(pdf: Path) -> bool:
+    try:
+        return bool(_filter().filter_out_pdf(str(pdf)))
+    except (subprocess.TimeoutExpired, UnicodeDecodeError):  # As when pdftotext fails outright.
+        return True

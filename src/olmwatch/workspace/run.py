@@ -1,0 +1,183 @@
+"""`olmwatch pipeline`, and `run` or `images` with --workspace: add documents to a workspace, and work through it."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from loguru import logger
+
+from olmwatch import names
+from olmwatch.batch import session
+from olmwatch.batch.local import LocalStorage
+from olmwatch.batch.places import Places
+from olmwatch.batch.run import Choose, Show
+from olmwatch.batch.sources import DOCUMENTS, ONLY_PICTURES, Finder
+from olmwatch.batch.state import state_for
+from olmwatch.batch.tally import Summary, Tally
+from olmwatch.disk.folder import Access
+from olmwatch.disk.threads import in_thread
+from olmwatch.doors import Document
+from olmwatch.errors import SettingsError
+from olmwatch.intake.ignore import Ignore
+from olmwatch.meters import Meters
+from olmwatch.settings import Settings
+from olmwatch.wording import count
+from olmwatch.workspace import index, paths, sizing, stats, weights
+from olmwatch.workspace.beside import Beside
+from olmwatch.workspace.index import Group
+from olmwatch.workspace.locks import Locks
+from olmwatch.workspace.markdown import MarkdownNames, mirrored
+from olmwatch.workspace.screening import Screening
+from olmwatch.workspace.store import FolderStore, Store
+from olmwatch.workspace.worker import Worker
+
+MOST_PROCESSES = 64  # On one machine, in one workspace.
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    workspace: str
+    pages_per_group: int
+    most_groups: int  # In hand at a time. With 0, documents are only added.
+    markdown: bool
+    screening: Screening = field(default_factory=Screening)
+    workspace_profile: str | None = None
+    pdf_profile: str | None = None
+    state: Path | None = None
+    pdfs: Sequence[str] = ()  # As olmocr takes them: what is done stays done.
+    sources: Sequence[str] = ()  # As `run` takes them: what has changed is read again.
+    pictures: str | None = None  # The folder of `images`, whose results also go beside them.
+    resume: bool = True
+
+
+class Workspace:
+    def __init__(self, order: Order, settings: Settings) -> None:
+        access = Access(settings.mode, settings.group)
+        local = LocalStorage(access)
+        self._order = order
+        self._settings = settings
+        self._places = Places(local, order.pdf_profile)
+        self._own_places = Places(local, order.workspace_profile)
+        self._store = _store_at(order.workspace, self._own_places, access)
+        self._refused: dict[str, str] = {}
+
+    async def statistics(self) -> dict[str, float]:
+        async with self._opened() as (groups, _):
+            return await in_thread(lambda: stats.gather(self._store, groups))
+
+    async def work(self, choose: Choose, show: Show) -> Summary:
+        async with self._opened() as (groups, state):
+            done = await in_thread(lambda: index.done(self._store))
+            todo = [group for group in groups if group.hash not in done]
+            already_done = sum(len(group.paths) for group in groups if group.hash in done)
+            logger.info(f"{self._store.location} has {count(len(groups), 'group')}, {len(todo):,} of them to do.")
+            summary = Summary("no engine")
+            if todo and self._order.most_groups:
+                summary = await self._read(groups, todo, state, choose, show)
+        return replace(summary, already_done=already_done, failed=self._refused | summary.failed)
+
+    @contextlib.asynccontextmanager
+    async def _opened(self) -> AsyncIterator[tuple[list[Group], Path]]:
+        """The index, with what was named added to it, and a state folder."""
+        order, store = self._order, self._store
+        named = await in_thread(self._named)  # Before the workspace is made, in case one is misspelt.
+        groups = await in_thread(lambda: index.load(store))
+        if not groups and not named and not self._refused:
+            raise SettingsError(f"{order.workspace} has no {index.INDEX}. Check its name, or add documents with --pdfs")
+        await in_thread(store.make)
+        with _free_state(store.location, order.state, self._settings.keep_text_days) as state:
+            if order.sources or order.pictures:
+                await in_thread(lambda: self._reopen(groups, set(named)))
+            if new := index.unlisted(named, groups):
+                size = await self._group_size(named, new, state)
+                groups = await in_thread(lambda: index.add(store, new, size))
+            yield groups, state
+
+    def _named(self) -> list[str]:
+        order, places = self._order, self._places
+        finder = Finder(places, Ignore(self._settings.ignore), ONLY_PICTURES if order.pictures else DOCUMENTS)
+        named = paths.of_pdfs(order.pdfs, places, finder) + paths.of_sources(order.sources, places, finder)
+        if order.pictures:
+            named += [each.found.location for each in finder.find([order.pictures])]
+        reason = "has a name that olmocr's index cannot hold. Rename it, or read it with: olmwatch run --out"
+        self._refused = {names.as_unicode(path): reason for path in named if not index.can_hold(path)}
+        return list(filter(index.can_hold, named))
+
+    def _reopen(self, groups: Sequence[Group], named: set[str]) -> None:
+        """Take back the done flags of what is to be read again. Unchanged neighbours come from the ledger."""
+        for group in groups:
+            ours = named.intersection(group.paths)
+            flag = self._store.read(group.done_flag) if ours else None
+            if flag and (not self._order.resume or any(_changed_at(path) > flag.modified for path in ours)):
+                self._store.remove(group.done_flag)
+
+    async def _group_size(self, named: Sequence[str], new: Sequence[str], state: Path) -> int:
+        if sum(not index.is_archive(path) for path in new) <= 1:
+            return 1
+        files = [path for path in named if not index.is_archive(path)]
+        counts = await sizing.sample_pages(files, self._places, self._settings.limits, state)
+        return sizing.group_size(self._order.pages_per_group, counts)
+
+    async def _read(self, groups: list[Group], todo: list[Group], state: Path, choose: Choose, show: Show) -> Summary:
+        order, meters = self._order, Meters()
+        settings = await self._with_local_weights()
+        markdown = await in_thread(lambda: MarkdownNames(groups)) if order.markdown else None
+        beside = await Beside.open(order.pictures, self._places, state) if order.pictures else None
+        if beside:
+            beside.plan(todo)
+        name_of = beside.name_of if beside else mirrored
+        locks, largest = Locks(self._store, state), settings.limits.file_size
+        worker = Worker(self._store, locks, self._places, name_of, markdown, order.most_groups, largest)
+        async with session.opened(settings, await choose(settings, meters), meters, state) as batch:
+            tally = Tally(batch, sum(len(group.paths) for group in todo))
+
+            def observe(document: Document) -> None:
+                worker.observe(document)
+                tally.observe(document)
+
+            door = batch.door(observe, beside.destination if beside else None, reuse=order.resume, gate=order.screening)
+            async with show(tally):
+                await worker.run(batch, door, todo)
+            summary = tally.summary()
+        return replace(summary, failed=summary.failed | worker.failed)
+
+    async def _with_local_weights(self) -> Settings:
+        settings, server = self._settings, self._settings.server
+        if not server.model or "://" not in server.model or server.urls or settings.engine == "cpu":
+            return settings
+        model, storage = server.model, self._own_places.of(server.model)
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "olmwatch/models"
+        folder = await in_thread(lambda: weights.fetch(model, storage, cache))
+        return settings.model_copy(update={"server": server.model_copy(update={"model": str(folder)})})
+
+
+def _store_at(workspace: str, places: Places, access: Access) -> Store:
+    location = places.of(workspace).absolute(workspace)
+    if not workspace.startswith("s3://"):
+        return FolderStore(location, access)
+    from olmwatch.workspace.s3_store import S3Store
+
+    return S3Store(location, places.s3)
+
+
+@contextlib.contextmanager
+def _free_state(workspace: str, chosen: Path | None, keep_days: float) -> Iterator[Path]:
+    """A ledger has one process. So each takes the first that is free, and after a crash that is the one it had."""
+    with contextlib.ExitStack() as held:
+        for number in range(1, MOST_PROCESSES + 1):
+            try:
+                state = held.enter_context(state_for(f"{workspace} (worker {number})", chosen, keep_days))
+                break
+            except SettingsError:
+                if number == MOST_PROCESSES:
+                    raise
+        yield state
+
+
+def _changed_at(path: str) -> float:
+    try:
+        return os.stat(path).st_ctime
+    except OSError:  # On S3, say.
+        return 0.0
