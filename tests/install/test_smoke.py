@@ -8,18 +8,18 @@ from olmwatch.settings import InboxSettings
 from tests.support.daemon import files
 
 
-def try_page(daemon):
-    told = []
+def try_page(daemon, tell=print, **options):
     inbox = InboxSettings(name="inbox", path=daemon.inbox, outbox=daemon.outbox, done=daemon.done, failed=daemon.failed)
     try:
-        read_a_page(daemon.state, inbox, told.append)
+        read_a_page(daemon.state, inbox, tell, **options)
     finally:
         assert not [name for tree in (daemon.inbox, daemon.outbox, daemon.done, daemon.failed) for name in files(tree)]
-    return told
 
 
 def test_a_working_service_reads_the_page_and_nothing_is_left(watch):
-    assert try_page(watch("--engine", "cpu"))[-1] == "cpu: 1 of 1 lane ready"
+    told = []
+    try_page(watch("--engine", "cpu"), told.append)
+    assert told[-1] == "cpu: 1 of 1 lane ready"
 
 
 def test_other_words_do_not_pass_and_each_try_reaches_the_model(watch, server):
@@ -34,7 +34,20 @@ def test_a_vllm_that_cannot_start_ends_the_wait_with_its_reason(watch, model_ser
     server = model_server(started=False, startup_failure="RuntimeError: Failed to find C compiler")
     daemon = watch("--engine", "olmocr", "--gpus", "0", server__command=server.vllm_command[0])
     with pytest.raises(NoEngine, match="cannot compile its kernels"):
-        try_page(daemon)
+        try_page(daemon, grace=0)
+
+
+def test_a_server_that_is_away_for_a_moment_is_waited_for(watch, model_server):
+    server, told = model_server(started=False), []
+
+    def start_it_once_it_is_missed(line):
+        told.append(line)
+        if "cannot be reached" in line and not server.launches():
+            server.start()
+
+    with pytest.raises(NoEngine, match="came back as"):
+        try_page(watch("--server", server.url), start_it_once_it_is_missed)
+    assert told[-1] == "olmocr: 1 of 1 lane ready"
 
 
 def test_a_stopped_service_is_said_to_be_stopped(watch, server):

@@ -21,17 +21,21 @@ from olmwatch.settings import InboxSettings, layout
 
 LEAST_RECALL = 0.5  # Enough to tell reading from babble. Doctor judges the quality.
 PATIENCE = 600.0  # Seconds with a lane ready. A lane that is loading has its own limit, server.load_seconds.
+GRACE = 60.0  # Seconds for which all lanes may be in trouble. A server at its first page can be too busy to answer.
 
 
-def read_a_page(state: Path, inbox: InboxSettings, tell: Callable[[str], None]) -> None:
-    """Raises an OlmwatchError that says why not. Leaves nothing in the inbox's folders."""
+def read_a_page(state: Path, inbox: InboxSettings, tell: Callable[[str], None], grace: float = GRACE) -> None:
+    """Raises an OlmwatchError that says why not. Takes the page and its results away again."""
     stem = f"olmwatch-test-{uuid.uuid4().hex[:8]}"
     picture = _picture(stem)
     with acting_as_owner(state):
+        statuses = _watch(state, inbox, tell, grace)
+        # No sooner, or a wait that is given up leaves the service holding the page. An idle lane needs one to wake.
+        next(each for each in statuses if each.ready or any(lane.state == "unloaded" for lane in each.lanes))
         try:
             (inbox.path / f"{stem}.png").write_bytes(picture)
             since = time.monotonic()
-            for status in _watch(state, inbox, tell):
+            for status in statuses:
                 if _is_finished(inbox, stem):
                     break
                 if not status.ready:
@@ -59,18 +63,21 @@ def _picture(serial: str) -> bytes:
     return png.getvalue()
 
 
-def _watch(state: Path, inbox: InboxSettings, tell: Callable[[str], None]) -> Iterator[Status]:
+def _watch(state: Path, inbox: InboxSettings, tell: Callable[[str], None], grace: float) -> Iterator[Status]:
     """The service's status, again and again, for as long as nothing is wrong."""
-    told = None
+    told, well_at = None, time.monotonic()
     while True:
         if (answer := control.ask(state, "status")) is None:
             raise NoEngine("the service is not running. Its journal says why")
         status = TypeAdapter(Status).validate_python(answer)
-        if not status.ready and all(lane.problem for lane in status.lanes):
-            raise NoEngine("\n".join(f"{lane.name}: {lane.problem}" for lane in status.lanes))
+        troubles = [f"{lane.name}: {lane.problem}" for lane in status.lanes if lane.problem]
+        if status.ready or len(troubles) < len(status.lanes):
+            well_at = time.monotonic()
+        elif time.monotonic() - well_at > grace:
+            raise NoEngine("\n".join(troubles))
         if problems := [problem for each in status.inboxes if each.name == inbox.name for problem in each.problems]:
             raise Outage("\n".join(problems))
-        if (line := f"{status.engine}: {lanes_line(status.lanes)}") != told:
+        if (line := "; ".join([f"{status.engine}: {lanes_line(status.lanes)}", *troubles])) != told:
             tell(told := line)
         yield status
         time.sleep(0.25)
