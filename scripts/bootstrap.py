@@ -2,7 +2,7 @@
 
 Debian's Python comes without pip, so uv is fetched as the lock file names it, and checked against the hash there.
 
-    bootstrap.py [--dev] [--extra NAME]... [--venv DIR] [--no-editable]
+    bootstrap.py [--dev] [--extra NAME]... [--venv DIR] [--no-editable] [--newer-vllm]
 """
 
 import argparse
@@ -19,6 +19,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = ROOT / ".cache"
+NEWER_VLLM = "vllm==0.35.0"  # It cannot share an environment, or a lock file, with the one that olmOCR pins.
 
 
 def main():
@@ -29,6 +30,7 @@ def main():
     parser.add_argument("--extra", action="append", default=[])
     parser.add_argument("--venv", type=Path, default=ROOT / ".venv")
     parser.add_argument("--no-editable", action="store_true", help="so that it no longer needs this folder")
+    parser.add_argument("--newer-vllm", action="store_true", help="also a vLLM for Surya, in DIR/newer-vllm")
     args = parser.parse_args()
 
     options = [f"--extra={extra}" for extra in args.extra] + ([] if args.dev else ["--no-dev"])
@@ -38,7 +40,7 @@ def main():
     record = args.venv / "synced"  # The version, and then each variant that has been installed from it.
     synced = record.read_text().split("\n") if record.exists() and (args.venv / "bin/python").exists() else []
     synced = synced if synced[:1] == [version] else [version]
-    if variant in synced and not args.no_editable:
+    if variant in synced and not (args.no_editable or args.newer_vllm):
         return
     CACHE.mkdir(exist_ok=True)
     with (CACHE / "bootstrap.lock").open("w") as lock:
@@ -46,12 +48,24 @@ def main():
         print(f"Setting up {args.venv} ...", file=sys.stderr)
         sync(args.venv, options)
         record.write_text("\n".join([*synced, variant]))
+        if args.newer_vllm:
+            add_newer_vllm(args.venv / "newer-vllm")
 
 
 def sync(venv, options):
     python = venv / "bin/python" if (venv / "bin/python").exists() else sys.executable
     # --inexact leaves alone what an earlier call added: the gpu extra, or the tools for testing.
-    command = [uv(), "sync", "--frozen", "--inexact", "--quiet", f"--python={python}", *options]
+    run_uv(venv, "sync", "--frozen", "--inexact", f"--python={python}", *options)
+
+
+def add_newer_vllm(venv):
+    venv = venv.absolute()
+    run_uv(venv, "venv", "--no-project", "--allow-existing", f"--python={sys.executable}", venv)
+    run_uv(venv, "pip", "install", f"--python={venv / 'bin/python'}", NEWER_VLLM)
+
+
+def run_uv(venv, *arguments):
+    command = [uv(), "--quiet", *arguments]
     # The system's certificates, since a company's proxy is not in uv's own.
     env = {"UV_SYSTEM_CERTS": "1", "UV_HTTP_TIMEOUT": "300", **os.environ, "UV_PROJECT_ENVIRONMENT": str(venv)}
     env.pop("VIRTUAL_ENV", None)

@@ -8,10 +8,15 @@ _LINES = {"p", "div", "br", "hr", "li", "ul", "ol", "pre", "blockquote", "table"
 }
 
 
+def parsable(html: str) -> str:
+    """Python's parser raises an error at a marked section that it does not know."""
+    return html.replace("<![", "&lt;![")
+
+
 def plain_text(html: str) -> str:
     """A line for each paragraph, item or row, and a tab between cells."""
     reader = _Reader()
-    reader.feed(html)
+    reader.feed(parsable(html))
     reader.close()
     return "\n".join(line.rstrip() for line in "".join(reader.pieces).split("\n") if line.strip())
 

@@ -97,6 +97,8 @@ class Chooser:
     async def choose_all(self) -> list[Choice]:
         """The default engine, and then each other that has a [[lane]]."""
         default = await self.choose()
+        if (self._settings.gpus or self._server.urls) and any(t.engine == default.name for t in self._settings.lane):
+            logger.warning(f"The [[lane]] for {default.name} is not used, because `gpus` or `server.urls` is set.")
         others = dict.fromkeys(table.engine for table in self._settings.lane if table.engine != default.name)
         without_gpus = Chooser(self._settings.model_copy(update={"gpus": None}), self._meters)
         choices = [default, *[choice for engine in others if (choice := await without_gpus._listed(engine))]]
@@ -165,7 +167,7 @@ class Chooser:
         """Lanes on this machine's GPUs, or the embedded engine if there are none and nothing else was asked for."""
         wanted, serving = self._settings.gpus or None, self._engines[self._usual].serving
         found = await in_thread(find_gpus)
-        plan, command = plan_gpus(found, wanted, os.environ, self._server, serving), find_vllm(self._server)
+        plan, command = plan_gpus(found, wanted, os.environ, self._server, serving), find_vllm(self._server, serving)
         insists = bool(self._asked or wanted)
         if command is None:
             if insists:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from olmwatch.doors import Content
 from olmwatch.model import Reading
-from olmwatch.outputs import dolma, markdown
+from olmwatch.outputs import blocks, boxes, dolma, markdown, text
 from olmwatch.outputs.materials import Materials
 
 
@@ -23,6 +23,9 @@ class Plain:
 
 # In the order in which they appear. Scripts wait for the Markdown, so it is last.
 FORMATS: dict[str, Callable[[Reading, Materials], Awaitable[Mapping[str, Content]]]] = {
+    "boxes": boxes.make,
+    "blocks": Plain(".blocks.json", blocks.render),
+    "text": Plain(".txt", text.render),
     "json": Plain(".json", dolma.render),
     "markdown": Plain(".md", markdown.render),
 }

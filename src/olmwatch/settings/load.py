@@ -89,7 +89,7 @@ class Sources:
             mistakes += _mistakes(profiles | {"inbox": []}, [section, layers[-1]])
         if mistakes:
             raise SettingsError("\n".join(dict.fromkeys(mistakes)))
-        values = _with_lane_picked(values, layers)
+        values = _with_lane_picked(values, [*layers, *self.fallbacks])
         shared = {key: values[key] for key in InboxRules.model_fields if key in values}
         return Settings.model_validate(values | {"inbox": [shared | inbox for inbox in inboxes]})
 

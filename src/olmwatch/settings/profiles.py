@@ -1,4 +1,4 @@
-"""The profiles that come with olmwatch, each as its model's makers say to use it. docs/engines.md has the sources."""
+"""The profiles that come with olmwatch, each after its model's published usage. docs/engines.md has the sources."""
 
 from typing import Any
 
@@ -16,6 +16,19 @@ SHIPPED: dict[str, dict[str, Any]] = {
         "vllm_args": (
             *("--limit-mm-per-prompt", '{"image": 1}'),
             *("--mm-processor-cache-gb", "0", "--no-enable-prefix-caching"),
+        ),
+    },
+    # Not run.
+    "infinity-parser": {
+        "model": "infly/Infinity-Parser-7B",
+        "prompt": "Please transform the document\u2019s contents into Markdown format.",
+        "picture_size": 1540,  # A sheet of office paper then has about the most pixels that it takes.
+        "max_tokens": 4096,
+        "max_model_len": 8192,
+        "gpu_memory": "20 GiB",
+        "vllm_args": (
+            *("--limit-mm-per-prompt", '{"image": 1, "video": 0}'),
+            *("--mm-processor-kwargs", '{"min_pixels": 200704, "max_pixels": 1806336}'),
         ),
     },
 }

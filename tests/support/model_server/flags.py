@@ -20,7 +20,9 @@ UNDERSTOOD = {
 def parse(argv, version):
     parser = argparse.ArgumentParser(prog="vllm", usage="vllm serve [model_tag] [options]", add_help=False)
     parser.add_argument("model")
-    for flag in [*(RECORDINGS / f"vllm-{version}" / "serve-flags.txt").read_text().split(), *SHORT_FLAGS]:
+    listed = (RECORDINGS / f"vllm-{version}" / "serve-flags.txt").read_text().split()
+    unlisted = [f"--no-{flag[2:]}" for flag in listed if flag.startswith("--enable-")]  # 0.35 takes these too.
+    for flag in dict.fromkeys([*listed, *unlisted, *SHORT_FLAGS]):
         parser.add_argument(flag, **UNDERSTOOD.get(flag, {"nargs": "*"}))
     return parser.parse_args([_plain(word) for word in argv])
 

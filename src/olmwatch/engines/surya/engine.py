@@ -1,6 +1,7 @@
 """The four ways to read a page: block by block, whole, its tables, or its layout alone."""
 
 import asyncio
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -18,6 +19,7 @@ from olmwatch.settings.schema import SuryaSettings
 MARGIN = 4  # Pixels around a block.
 LIST_TOKENS, PAGE_TOKENS, FEWEST_TABLE_TOKENS, SPARE_TOKENS = 3072, 12_288, 1024, 100
 
+_HALF_A_TAG = re.compile(r"</?[a-z0-9]*\Z")
 _cut_out: Callable[[PageRef, int, Sequence[Box], int], list[Picture]] = ByName(
     "olmwatch.engines.surya.pictures:cut_out"
 )
@@ -145,7 +147,8 @@ class _Reading:
         answer = await self._asker.answer(BLOCK, picture, tokens)
         if answer is None:
             return replace(block, confidence=0.0, failed=True)
-        return replace(block, html=answer.value, confidence=answer.reply.confidence)
+        html = _HALF_A_TAG.sub("", answer.value) if answer.reply.finish == "length" else answer.value
+        return replace(block, html=html, confidence=answer.reply.confidence)
 
     async def _table(self, block: Block, tokens: int, picture: Picture) -> Block:
         async with task_group() as group:

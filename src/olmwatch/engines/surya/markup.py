@@ -9,7 +9,7 @@ from markdownify import MarkdownConverter
 
 from olmwatch.engines.surya import replies
 from olmwatch.engines.surya.replies import Region
-from olmwatch.engines.tags import plain_text
+from olmwatch.engines.tags import parsable, plain_text
 
 # In a formula, "a<b" would open a tag that swallows the rest.
 _FORMULA = re.compile(r"(<math\b[^<>]*>)((?:(?!<math\b).)*?)(</math>)", re.DOTALL)
@@ -50,12 +50,12 @@ def wording(html: str, math: bool) -> Wording:
     text = plain_text(soup.decode())
     try:
         return Wording(html, text, _Converter(heading_style="atx", bullets="-").convert_soup(soup).strip())
-    except RecursionError:  # Hundreds of tags that were never closed.
+    except (RecursionError, ValueError):  # Hundreds of tags that were never closed, or a list that starts at "²".
         return Wording(html, text, text.replace("<", r"\<"))
 
 
 def _parsed(html: str) -> BeautifulSoup:
-    safe = _FORMULA.sub(lambda found: found[1] + found[2].replace("<", "&lt;") + found[3], html)
+    safe = _FORMULA.sub(lambda found: found[1] + found[2].replace("<", "&lt;") + found[3], parsable(html))
     # The line break keeps Beautiful Soup from warning that a bare address is no HTML.
     return BeautifulSoup(safe if "<" in safe else safe + "\n", "html.parser")
 

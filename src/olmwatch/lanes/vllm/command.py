@@ -11,6 +11,7 @@ from olmwatch.lanes.gpus import GpuGroup
 from olmwatch.settings.schema import ServerSettings
 
 HOST = "127.0.0.1"
+NEWER_VLLM = "newer-vllm/bin/vllm"  # Within our own environment. scripts/bootstrap.py puts it there.
 
 # vLLM answers some routes without a key, so where it listens is never left to extra arguments.
 ADDRESS_FLAGS = ("--host", "--port", "--uds")
@@ -32,14 +33,15 @@ class Launch:
     ignored: tuple[str, ...] = ()  # What was left out of server.extra_args.
 
 
-def find_vllm(settings: ServerSettings) -> tuple[str, ...] | None:
-    """server.command, else the vllm beside the running Python, else the one on PATH."""
+def find_vllm(settings: ServerSettings, serving: Serving | None = None) -> tuple[str, ...] | None:
+    """server.command, else the newer vllm if the model names a version, else the one beside Python or on PATH."""
     if settings.command:
         program, *args = settings.command
         program = os.path.expanduser(program)
         found = shutil.which(program)
         return (os.path.abspath(found) if found else program, *args)
-    found = shutil.which("vllm", path=os.path.dirname(sys.executable)) or shutil.which("vllm")
+    newer = serving and serving.min_vllm and shutil.which(os.path.join(sys.prefix, NEWER_VLLM))
+    found = newer or shutil.which("vllm", path=os.path.dirname(sys.executable)) or shutil.which("vllm")
     return (os.path.abspath(found),) if found else None
 
 

@@ -1,0 +1,41 @@
+"""name.boxes-N.png: each page with its blocks drawn on it."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from loguru import logger
+
+from olmwatch.concurrency import task_group
+from olmwatch.doors import Content
+from olmwatch.errors import PageUnreadable
+from olmwatch.model import Block, PageRef, Reading
+from olmwatch.outputs.blocks import blocks_of
+from olmwatch.outputs.materials import Materials
+from olmwatch.pages.page import Page
+from olmwatch.pages.pool import ByName
+
+AT_ONCE = 2  # The workers have pages to draw for the lanes too.
+
+_outline: Callable[[PageRef, Sequence[Block], Path], None] = ByName("olmwatch.pages.outlines:outline")
+
+
+async def make(reading: Reading, materials: Materials) -> Mapping[str, Content]:
+    """A page that cannot be drawn gets no picture."""
+    digits = len(str(materials.pdf.pages))
+    turn = asyncio.Semaphore(AT_ONCE)
+
+    async def draw(number: int, suffix: str) -> Path | None:
+        page, path = Page(materials.pool, materials.pdf.ref(number), materials.limits), materials.scratch / suffix
+        try:
+            async with turn:
+                await page.run(_outline, blocks_of(reading.pages[number]), path)
+        except PageUnreadable as error:
+            logger.debug(f"{reading.source}: {error}")
+            return None
+        return path
+
+    suffixes = {number: f".boxes-{number:0{digits}}.png" for number in reading.pages}
+    async with task_group() as group:
+        drawn = {suffix: group.create_task(draw(number, suffix)) for number, suffix in suffixes.items()}
+    return {suffix: path for suffix, task in drawn.items() if (path := task.result())}
