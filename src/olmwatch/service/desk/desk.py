@@ -1,0 +1,146 @@
+"""The service as one visitor may see and use it."""
+
+import asyncio
+import heapq
+import os
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import BinaryIO
+
+from loguru import logger
+
+from olmwatch import names
+from olmwatch.disk.folder import Folder
+from olmwatch.doors import State
+from olmwatch.errors import DocumentError, OlmwatchError
+from olmwatch.intake import failures
+from olmwatch.intake.failures import Failure
+from olmwatch.ledger import Record
+from olmwatch.ledger.history import History
+from olmwatch.service.daemon import Daemon
+from olmwatch.service.desk import uploads
+from olmwatch.service.desk.errands import Errands
+from olmwatch.service.desk.failed import FailedFolder
+from olmwatch.service.desk.gallery import Gallery
+from olmwatch.service.post import Post
+from olmwatch.service.status import InboxStatus, Status
+
+MOST_LISTED = 25
+SHARE_SECONDS = 120.0  # Time to copy a large file to a slow share.
+
+MaySee = Callable[[str], bool]  # Given an inbox's name.
+
+
+class Unknown(OlmwatchError):
+    """There is no such thing, or it is not this visitor's. The two look the same."""
+
+
+@dataclass(frozen=True, slots=True)
+class Board:
+    """With a search, the documents are only those that match it. The totals are not."""
+
+    status: Status
+    inboxes: list[InboxStatus]
+    failures: list[tuple[str, Failure]]  # The latest, each with its inbox.
+    failed: int
+    finished: list[Record]
+    problems: list[str]
+
+    @property
+    def backlog(self) -> int:
+        return sum(inbox.backlog for inbox in self.inboxes)
+
+    @property
+    def pages_left(self) -> int:
+        return sum(inbox.pages_left for inbox in self.inboxes)
+
+    @property
+    def seconds_left(self) -> float | None:
+        """None while there is no pace to judge by, or nothing is being read."""
+        pace = self.status.pages_a_minute
+        return 60 * self.pages_left / pace if pace and self.status.ready else None
+
+
+class Desk:
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+        self._ledger = daemon.works.ledger
+        self._errands = Errands()
+        self._failed: weakref.WeakKeyDictionary[Post, FailedFolder] = weakref.WeakKeyDictionary()
+        self.history = History(self._ledger.database)
+        self.gallery = Gallery(daemon.works, self._errands)
+
+    async def board(self, may_see: MaySee, search: str) -> Board:
+        folders = {name: self._failed_of(post) for name, post in self._daemon.posts.items() if may_see(name)}
+        await asyncio.gather(*(folder.look() for folder in folders.values()))
+        status = self._daemon.status(search)
+        inboxes = [inbox for inbox in status.inboxes if may_see(inbox.name)]
+        failed = [
+            (name, failure)
+            for name, folder in folders.items()
+            for failure in folder.failures
+            if names.matches(failure.name, search)
+        ]
+        problems = [problem for inbox in inboxes for problem in inbox.problems]
+        problems += [names.one_line(folder.problem) for folder in folders.values() if folder.problem]
+        return Board(
+            status=status,
+            inboxes=inboxes,
+            failures=heapq.nlargest(MOST_LISTED, failed, key=lambda each: each[1].when),
+            failed=len(failed),
+            finished=await self.history.latest(folders, search, MOST_LISTED),
+            problems=list(dict.fromkeys(problems)),
+        )
+
+    def inbox(self, may_see: MaySee, name: str) -> Post:
+        if not may_see(name) or (post := self._daemon.posts.get(name)) is None:
+            raise Unknown("There is no such inbox.")
+        return post
+
+    def delivered(self, may_see: MaySee, token: str) -> tuple[Post, Record]:
+        record = self._ledger.documents.get(token)
+        post = self._daemon.posts.get(record.door) if record and may_see(record.door) else None
+        if record is None or post is None or record.state is not State.DONE or not record.pages:
+            raise Unknown("There is no such document. It may have been read too long ago to be remembered.")
+        return post, record
+
+    async def retry(self, post: Post, key: str) -> str:
+        """As `olmwatch retry` does. Returns the file's name. Raises Unknown, DocumentError and Outage."""
+        premises, folder = post.premises, self._failed_of(post)
+        await folder.look()
+        if (failure := folder.find(key)) is None:
+            raise Unknown("That file is no longer among the failed ones.")
+        original = self._ledger.kept(post.orders.rules.name).original_of(failure.name)
+
+        def put_back(failed: Folder) -> bool:
+            with premises.inbox.opened() as inbox:
+                return failures.retry(failed, inbox, PurePosixPath(failure.name), original)
+
+        async def errand() -> None:
+            if not await premises.failed.run(put_back):
+                raise DocumentError("is not in the failed folder: only its reason is there. Drop it again.")
+            folder.forget(failure)
+            if original:
+                premises.kept.forget_failure(failure.name)
+            logger.info(f"Put back from the status page: {failure.name}")
+
+        await self._errands.run(premises.failed, errand, SHARE_SECONDS)
+        return failure.name
+
+    async def upload(self, post: Post, sent_as: str, content: BinaryIO) -> str:
+        """Returns the name that it has in the inbox. Raises DocumentError and Outage."""
+        inbox, name = post.premises.inbox, uploads.name_for(sent_as, post.premises.ignore)
+
+        async def errand() -> str:
+            with os.fdopen(os.dup(content.fileno()), "rb") as own:  # The errand may outlast the request and its file.
+                own.seek(0)
+                stored = await inbox.run(lambda root: uploads.store(root, name, own))
+            logger.info(f"Uploaded from the status page: {inbox.path / stored}")
+            return stored
+
+        return await self._errands.run(inbox, errand, SHARE_SECONDS)
+
+    def _failed_of(self, post: Post) -> FailedFolder:
+        return self._failed.setdefault(post, FailedFolder(post.premises.failed))
