@@ -1,0 +1,63 @@
+# docker build --target cpu .   the embedded engine, or a model server elsewhere
+# docker build --target gpu .   with vLLM as well
+# docs/docker.md says how to run them, and what has not been tried.
+
+FROM python:3.11-slim-bookworm AS base
+
+FROM base AS build-cpu
+ENV UV_COMPILE_BYTECODE=1 UV_LINK_MODE=copy
+WORKDIR /src
+COPY pyproject.toml uv.lock README.md ./
+COPY scripts/bootstrap.py scripts/
+COPY etc etc
+COPY systemd systemd
+COPY src src
+RUN --mount=type=cache,target=/root/.cache/uv \
+    python scripts/bootstrap.py --venv /opt/olmwatch --no-editable
+
+FROM build-cpu AS build-gpu
+RUN --mount=type=cache,target=/root/.cache/uv \
+    python scripts/bootstrap.py --venv /opt/olmwatch --no-editable --extra gpu
+
+FROM base AS service
+# Those of whoever owns the folder that is mounted at /data.
+ARG UID=1000
+ARG GID=1000
+# The home is where the model hub, vLLM and Triton keep their caches.
+RUN groupadd --non-unique --gid "$GID" olmwatch \
+    && useradd --non-unique --no-log-init --uid "$UID" --gid "$GID" --home-dir /var/cache/olmwatch olmwatch \
+    && install -d -o olmwatch -g olmwatch -m 0700 /data /var/lib/olmwatch /var/cache/olmwatch
+# This address is not loopback, so the service refuses to start without a token.
+ENV PATH="/opt/olmwatch/bin:$PATH" \
+    OLMWATCH_LISTEN=0.0.0.0:5002 \
+    OLMWATCH_STATE=/var/lib/olmwatch \
+    OLMWATCH_RUNTIME=/tmp/olmwatch
+VOLUME ["/var/lib/olmwatch", "/var/cache/olmwatch"]
+EXPOSE 5002
+# Not /readyz: a model that takes half an hour to download is no reason for a restart. Nor through a proxy.
+HEALTHCHECK --interval=30s --timeout=10s --start-period=60s \
+    CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1:5002'); c.request('GET', '/healthz'); raise SystemExit(c.getresponse().status != 200)"]
+ENTRYPOINT ["olmwatch"]
+CMD ["watch", "/data"]
+
+FROM service AS gpu
+# vLLM compiles kernels as it starts. CUDA's libraries come with torch, and the driver's from the host.
+# Debian removes superseded versions, so a pinned one would soon fail to install.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends g++ gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/*
+COPY --from=build-gpu /opt/olmwatch /opt/olmwatch
+# By name, so that a container that was given no GPU says so, instead of reading on the CPU.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    OLMWATCH_ENGINE=olmocr
+# By name, since the number is chosen at build time.
+# hadolint ignore=DL3066
+USER olmwatch
+
+# Last, so that it is the default.
+FROM service AS cpu
+COPY --from=build-cpu /opt/olmwatch /opt/olmwatch
+# By name, since the number is chosen at build time.
+# hadolint ignore=DL3066
+USER olmwatch
