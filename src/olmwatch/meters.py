@@ -29,12 +29,15 @@ class Meters:
         self.webhook_backlog = Gauge(
             "olmwatch_webhook_backlog", "Webhook calls yet to be answered.", registry=self.registry
         )
+        self.http_replies = self._counter("http_replies", "Replies of the API and the status page.", "code")
         self.document_seconds = self._histogram(
             "document_seconds", "From first sight of a file to its results.", "inbox", _DOCUMENT_BUCKETS
         )
         self.stage_seconds = self._histogram("stage_seconds", "Time spent in each stage.", "stage", _STAGE_BUCKETS)
         for cause in RETRY_CAUSES:
             self.retries.labels(cause)
+        for code in (200, 401, 429, 500, 503):
+            self.http_replies.labels(code)
         for flag in Flag:
             self.flags.labels(flag)
         for stage in STAGES:

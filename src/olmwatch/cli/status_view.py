@@ -43,6 +43,8 @@ def _show_service(console: Console, service: Status) -> None:
     )
     left = f", about {duration(service.seconds_left)} left" if service.seconds_left else ""
     console.print(f"{waiting:,} waiting, {active:,} in hand. {service.pages_a_minute:.0f} pages a minute{left}.")
+    if service.requests or service.jobs:
+        console.print(f"Over HTTP: {count(service.requests, 'request')} and {count(service.jobs, 'job')}.")
     lanes = [
         (lane.name, lane.state, f"{lane.in_flight} of {lane.limit}", str(lane.restarts), lane.problem or "")
         for lane in service.lanes

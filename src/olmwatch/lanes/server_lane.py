@@ -101,6 +101,11 @@ class ServerLane(Lane[ChatRequest, ChatReply]):
         self._tokens_out.inc(reply.output_tokens)
         return reply
 
+    @property
+    def model(self) -> str:
+        """What it serves; or, while it cannot be reached, what it is expected to."""
+        return self._model.source if self._model else self._settings.model or self._serving.model
+
     async def _fly(self, request: ChatRequest, model: Model) -> ChatReply:
         flight = self._silence.take_off(time.monotonic(), others=len(self._flights))
 

@@ -42,6 +42,13 @@ class Turns(Generic[T]):
         heapq.heappush(self._by_age, (ticket.age, order, entry))
         self._length += 1
 
+    def leave(self, item: T) -> bool:
+        """Whether it was in line."""
+        entry = next((entry for _, _, entry in self._by_age if entry.item is item and not entry.taken), None)
+        if entry is not None:
+            self._remove(entry)
+        return entry is not None
+
     def has_older_than(self, ticket: Ticket) -> bool:
         return bool(self) and self._by_age[0][0] < ticket.age
 

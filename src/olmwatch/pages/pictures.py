@@ -59,6 +59,14 @@ def list_frames(source: Path, kind: Kind, most_pages: int, most_megapixels: int)
     return pages or [0], lack is not None
 
 
+def upright_size(source: Path, kind: Kind, frame: int) -> tuple[int, int]:
+    """The pixels of a frame that `list_frames` gave, as a viewer shows it."""
+    with _open(source, kind) as picture:
+        picture.seek(frame)
+        is_turned = kind is not Kind.TIFF and orientation(picture) > 4  # Pillow gives a TIFF's size as it is shown.
+        return (picture.height, picture.width) if is_turned else picture.size
+
+
 def convert(source: Path, kind: Kind, frames: list[int], pdf: Path, seconds: float) -> tuple[int, int]:
     """Write as many of the frames as fit in the time, and at least one.
 

@@ -4,15 +4,16 @@ Each door has its own, so that a share that hangs fills only its own active set.
 """
 
 import asyncio
+import contextlib
 import itertools
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
 from olmwatch.concurrency import task_group, wait
-from olmwatch.doors import Document, State
+from olmwatch.doors import Document, Door, State, Withdrawn
 from olmwatch.lanes.turns import Ticket, Turns, ahead_of
 from olmwatch.lanes.window import Window
 from olmwatch.settings import Limits
@@ -21,14 +22,23 @@ SMALL_PAGES = 10
 SMALL_BYTES = 32 << 20  # Until its pages have been counted, any file up to this size may be small.
 CROWD = 16  # Files beyond so many, each within a second of the last, are a bulk job however small each is.
 MOST_OPENING = 4
+ABOVE_ALL = 1 << 63  # No inbox's priority is this high.
 
 _ages = itertools.count()  # Shared, since doors compete for the same lanes.
 
 
 class Size(IntEnum):
     SMALL = 0
-    ONE_OF_A_CROWD = 1
-    LARGE = 2
+    LARGE_BUT_AWAITED = 1
+    ONE_OF_A_CROWD = 2
+    LARGE = 3
+
+
+def rank(door: Door, size: Size) -> tuple[int, int]:
+    """What is awaited goes first. But if it is large, it must not hold up a letter that somebody has just scanned."""
+    if not door.awaited:
+        return -door.priority, size
+    return (-door.priority, Size.LARGE_BUT_AWAITED) if size is Size.LARGE else (-ABOVE_ALL, Size.SMALL)
 
 
 class GiveWay(Exception):
@@ -41,6 +51,8 @@ class Job:
     ticket: Ticket
     backlog: "Backlog"
     is_archive: bool = False
+    is_withdrawn: bool = False
+    _interruptible: asyncio.Timeout | None = None
 
     @property
     def is_opening(self) -> bool:
@@ -55,25 +67,56 @@ class Job:
             return document.pages - document.pages_read
         return int(self.is_opening)
 
+    def withdraw(self) -> None:
+        if self._interruptible is not None and not self.is_withdrawn:
+            self._interruptible.reschedule(0)  # Unlike cancelling the task, this cannot be taken for our own stopping.
+        self.is_withdrawn = True
+
+    @contextlib.asynccontextmanager
+    async def unless_withdrawn(self) -> AsyncIterator[None]:
+        """On `withdraw`, cancels whatever is under way inside, and raises Withdrawn."""
+        try:
+            async with asyncio.timeout(None) as self._interruptible:
+                if self.is_withdrawn:
+                    raise TimeoutError
+                yield
+        except TimeoutError:
+            if not self.is_withdrawn:
+                raise
+            raise Withdrawn("it is no longer wanted") from None
+        finally:
+            self._interruptible = None
+
 
 class Backlog:
     def __init__(self, process: Callable[[Job], Coroutine[Any, Any, None]], window: Window, limits: Limits) -> None:
-        self.documents: dict[Document, None] = {}  # Waiting or active, in order of arrival.
+        self.documents: dict[Document, Job] = {}  # Waiting or active, in order of arrival.
         self._process = process
         self._window = window
         self._limits = limits
         self._waiting: Turns[Job] = Turns()
         self._active: set[Job] = set()
+        self._starting: list[Job] = []  # Active, out of their turn.
         self._changed = asyncio.Event()
         self._crowd = 0
         self._last_added = 0.0
 
     def add(self, document: Document, age: int | None = None) -> None:
         """An archive's members have its `age`."""
-        ticket = Ticket((-document.door.priority, self._guess_size(document)), next(_ages) if age is None else age)
-        self.documents[document] = None
-        self._waiting.join(ticket, Job(document, ticket, self))
+        ticket = Ticket(rank(document.door, self._guess_size(document)), next(_ages) if age is None else age)
+        self.documents[document] = job = Job(document, ticket, self)
+        self._waiting.join(ticket, job)
         self._changed.set()
+
+    def withdraw(self, document: Document) -> None:
+        """Free its slots now. It ends as soon as its copy and its record are gone, unless it has been delivered."""
+        if (job := self.documents.get(document)) is None:
+            return
+        job.withdraw()
+        if self._waiting.leave(job):  # It may have both from an earlier run.
+            self._active.add(job)
+            self._starting.append(job)
+            self._changed.set()
 
     def _guess_size(self, document: Document) -> Size:
         now = time.monotonic()
@@ -85,10 +128,10 @@ class Backlog:
 
     def counted(self, job: Job, pages: int, may_give_way: bool) -> None:
         """Rank a document by its pages, now that they are known. Raises GiveWay if that costs it its turn."""
-        urgency, size = job.ticket.rank
+        as_large = rank(job.document.door, Size.LARGE)
         self._changed.set()
-        if pages > SMALL_PAGES and size != Size.LARGE:
-            job.ticket = Ticket((urgency, Size.LARGE), job.ticket.age)
+        if pages > SMALL_PAGES and job.ticket.rank != as_large:
+            job.ticket = Ticket(as_large, job.ticket.age)
             others = [(other.ticket, other.pages_left) for other in self._active if other is not job]
             if may_give_way and (
                 self._waiting.has_older_than(job.ticket) or ahead_of(job.ticket, others) >= self._room
@@ -102,6 +145,8 @@ class Backlog:
     async def run(self) -> None:
         async with task_group() as group:
             while True:
+                while self._starting:
+                    group.create_task(self._see_through(self._starting.pop()))
                 while job := self._waiting.admit(
                     self._room, [(j.ticket, j.pages_left) for j in self._active], self._fits
                 ):
@@ -126,11 +171,12 @@ class Backlog:
         try:
             await self._process(job)
         except GiveWay:
-            self._waiting.join(job.ticket, job)
-        else:
-            del self.documents[job.document]
-            job.document.door.observer(job.document)
-            job.document.on_end(job.document)
+            if not job.is_withdrawn:
+                self._waiting.join(job.ticket, job)
+                return
         finally:
             self._active.remove(job)
             self._changed.set()
+        del self.documents[job.document]
+        job.document.door.observer(job.document)
+        job.document.on_end(job.document)

@@ -22,7 +22,7 @@ class Workspace:
 
     async def make(self, scratch: Path) -> None:
         try:
-            await asyncio.to_thread(scratch.mkdir, parents=True, exist_ok=True)
+            scratch.mkdir(parents=True, exist_ok=True)  # A thread could outlive a withdrawal, and undo `remove`.
         except OSError as error:
             raise outage(f"cannot write to {self._folder.parent}", error) from error
 

@@ -47,6 +47,8 @@ def _of_service(status: Status) -> Iterator[Metric]:
     build = [status.version, platform.python_version(), status.engine]
     yield _family("build_info", "What is running.", ["version", "python", "engine"], [(build, 1)])
     yield _family("ready", "Whether a lane can take pages.", [], [([], status.ready)])
+    over_http = [(["request"], status.requests), (["job"], status.jobs)]
+    yield _family("http_documents", "Documents that have come over HTTP and are not finished.", ["kind"], over_http)
     # The pace of the last minutes says nothing of work that is held up now.
     held_up = any(inbox.blocked or (inbox.backlog and not status.ready) for inbox in status.inboxes)
     left = None if held_up else status.seconds_left

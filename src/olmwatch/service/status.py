@@ -36,6 +36,7 @@ class DocumentStatus:
     seconds: float  # Since it was first seen.
     pages: int | None = None
     pages_read: int = 0
+    is_arriving: bool = False  # It has not settled, or does not look whole.
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,9 +69,11 @@ class Status:
     state: TreeStatus
     lanes: list[LaneStatus]
     inboxes: list[InboxStatus]
+    requests: int = 0  # Over HTTP, and unanswered.
+    jobs: int = 0  # Over HTTP, and unfinished.
 
     def line(self) -> str:
-        backlog = sum(inbox.backlog for inbox in self.inboxes)
+        backlog = sum(inbox.backlog for inbox in self.inboxes) + self.requests + self.jobs
         parts = [
             f"{self.engine}: {lanes_line(self.lanes)}",
             f"backlog {count(backlog, 'document')}" if backlog else "idle",

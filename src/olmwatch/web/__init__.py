@@ -1,1 +1,1 @@
-"""HTTP: health, readiness and metrics."""
+"""HTTP: the API, the status page, health and metrics."""

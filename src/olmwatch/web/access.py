@@ -6,7 +6,7 @@ from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from olmwatch.service.daemon import Daemon
@@ -17,7 +17,6 @@ __all__ = ["Guard", "Visitor", "visitor"]
 
 OPEN_PATHS = frozenset({"/healthz", "/readyz", "/metrics"})
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="olmwatch", charset="UTF-8", Bearer realm="olmwatch"'}
-_ON_EVERY_REPLY = {"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY", "Cache-Control": "no-store"}
 
 
 async def visitor(request: Request) -> Visitor:
@@ -36,19 +35,13 @@ class Guard:
         self._hosts = {_host_name(host) for host in self._rules.hosts} - {""}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_with_headers(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                for name, value in _ON_EVERY_REPLY.items():
-                    MutableHeaders(scope=message).setdefault(name, value)
-            await send(message)
-
         try:
             if scope["path"] not in OPEN_PATHS:
                 scope.setdefault("state", {})["visitor"] = self._admit(scope["method"], Headers(scope=scope))
         except HTTPException as refusal:
-            await refusals.answer(scope["path"], refusal)(scope, receive, send_with_headers)
+            await refusals.answer(scope["path"], refusal)(scope, receive, send)
         else:
-            await self._app(scope, _limited(receive, self._rules.body_size), send_with_headers)
+            await self._app(scope, _limited(receive, self._rules.body_size), send)
 
     def _admit(self, method: str, headers: Headers) -> Visitor:
         tokens = self._daemon.tokens

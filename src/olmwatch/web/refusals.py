@@ -1,25 +1,76 @@
 """Saying no, in the shape that the client expects."""
 
-from fastapi import FastAPI, HTTPException, Request, Response
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
-from starlette.exceptions import HTTPException as AnyRefusal
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from olmwatch import names
+from olmwatch.errors import Outage
+from olmwatch.service.reception.door import Busy
+from olmwatch.service.reception.order import Unable
+from olmwatch.web.bodies import Malformed
 
 SUYA_PATHS = ("/v1/api/ai/", "/image2text")
+HUNG_UP = 499  # nginx's. Nobody receives it, but the metrics count it.
+BUSY_SECONDS, OUTAGE_SECONDS = 2, 15
 
 
-def answer(path: str, refusal: AnyRefusal) -> Response:
+class Reason(BaseModel):
+    message: str = Field(description="The cause, and what to do.")
+    type: str
+    code: str = Field(description="The HTTP status.")
+
+
+class Refusal(BaseModel):
+    error: Reason
+
+
+class SuyaRefusal(BaseModel):
+    data: None = None
+    message: str = Field(description="The cause, and what to do.")
+    code: int = Field(description="The HTTP status.")
+
+
+def documented(shape: type[BaseModel]) -> dict[int | str, dict[str, Any]]:
+    return {"default": {"model": shape, "description": "A refusal. 429 and 503 come with Retry-After."}}
+
+
+def answer(path: str, error: Exception) -> Response:
     """Suya's envelope on its own paths, and OpenAI's error object on all others."""
-    status, message = refusal.status_code, str(refusal.detail)
-    body: dict[str, object]
-    if path.startswith(SUYA_PATHS):
-        body = {"data": None, "message": message, "code": status}
-    else:
-        kind = "server_error" if status >= 500 else "invalid_request_error"
-        body = {"error": {"message": message, "type": kind, "param": None, "code": str(status)}}
-    return JSONResponse(body, status, refusal.headers)
+    refusal = _as_http(error)
+    status, message = refusal.status_code, names.one_line(str(refusal.detail))
+    kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
+    body: BaseModel = (
+        SuyaRefusal(message=message, code=status)
+        if path.startswith(SUYA_PATHS)
+        else Refusal(error=Reason(message=message, type=kind, code=str(status)))
+    )
+    return JSONResponse(body.model_dump(), status, refusal.headers)
 
 
 def handle_refusals(app: FastAPI) -> None:
-    @app.exception_handler(AnyRefusal)
-    async def refused(request: Request, refusal: HTTPException) -> Response:
-        return answer(request.scope["path"], refusal)
+    async def refuse(request: Request, error: Exception) -> Response:
+        return answer(request.scope["path"], error)
+
+    for kind in (HTTPException, Malformed, Unable, Busy, Outage, ClientDisconnect):
+        app.add_exception_handler(kind, refuse)
+
+
+def _as_http(error: Exception) -> HTTPException:
+    match error:
+        case HTTPException():
+            return error
+        case Malformed() | Unable():
+            return HTTPException(400, str(error))
+        case Busy():
+            return HTTPException(429, f"{error}. Try again shortly.", {"Retry-After": str(BUSY_SECONDS)})
+        case Outage():
+            return HTTPException(503, f"Try again later: {error}.", {"Retry-After": str(OUTAGE_SECONDS)})
+        case ClientDisconnect():
+            return HTTPException(HUNG_UP, "The client hung up.")
+        case _:
+            return HTTPException(500, "This met a fault in olmwatch. Please report it, with the service's log.")

@@ -34,6 +34,7 @@ async def serve_http(daemon: Daemon, listener: Listener) -> None:
         server_header=False,
         proxy_headers=False,
         timeout_graceful_shutdown=1,
+        timeout_keep_alive=75,  # Longer than clients and proxies keep theirs, or we close one just as they use it.
     )
     await daemon.started.wait()
     await _Server(config).serve([listener.socket])

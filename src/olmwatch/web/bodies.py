@@ -1,0 +1,140 @@
+"""Taking the file out of a request's body. Worker side: a body is as little to be trusted as the file in it."""
+
+import base64
+import hashlib
+import io
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from python_multipart.multipart import Field, File, FormParser, parse_options_header
+
+from olmwatch.errors import DocumentError, OlmwatchError
+from olmwatch.pages.kinds import ARCHIVES, PICTURES, Kind
+from olmwatch.pages.sniff import sniff
+
+MOST_OPTIONS = 64 << 10  # Bytes of a body, apart from its file, that the service itself has to look at.
+_DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
+
+
+class Malformed(OlmwatchError):
+    """The request is not of the documented form."""
+
+
+@dataclass(frozen=True, slots=True)
+class Contents:
+    options: dict[str, Any]
+    name: str | None
+    sha256: str
+    size: int
+    kind: Kind
+
+    @property
+    def is_archive(self) -> bool:
+        return self.kind in ARCHIVES
+
+
+def unpack_file(body: Path, content_type: str, into: Path) -> Contents:
+    """JSON with base64 in `file`, or a form with one file."""
+    kind, parameters = parse_options_header(content_type)
+    if kind.lower() == b"multipart/form-data":
+        return _kept(*_form(body.read_bytes(), parameters.get(b"boundary")), into)
+    options = _object(body)
+    encoded = options.pop("file", None)
+    if not isinstance(encoded, str):
+        raise Malformed("file: must be set, to the document's bytes in base64.")
+    return _kept(_decoded(encoded, "file"), options, None, into)
+
+
+def unpack_chat(body: Path, content_type: str, into: Path) -> Contents:
+    """OpenAI's chat request."""
+    options = _object(body)
+    if options.get("stream"):
+        raise Malformed("stream: is not supported, since a page's text is ready all at once. Leave it out.")
+    url = _picture_url(options.pop("messages", None))
+    if not _DATA_URL.match(url):
+        raise Malformed("image_url: only a data URL (data:image/png;base64,...) is taken. Nothing is ever fetched.")
+    return _kept(_decoded(url, "image_url"), options, None, into)
+
+
+def picture_size(file: Path, kind: Kind, most_pages: int, most_megapixels: int) -> tuple[int, int]:
+    """Raises DocumentError unless the file is a picture of one page."""
+    if kind not in PICTURES:
+        remedy = "Send it to /v1/ocr" if kind is Kind.PDF else "Send a PNG or a JPEG"
+        raise DocumentError(f"is {kind}, not a picture. {remedy}.")
+    from olmwatch.pages import pictures
+
+    frames, _ = pictures.list_frames(file, kind, most_pages, most_megapixels)
+    if len(frames) > 1:
+        raise DocumentError(f"has {len(frames):,} pages, and this route reads one. Send it to /v1/ocr.")
+    return pictures.upright_size(file, kind, frames[0])
+
+
+def _object(body: Path) -> dict[str, Any]:
+    try:
+        parsed = json.loads(body.read_bytes())
+    except (ValueError, RecursionError):
+        raise Malformed("The body is not JSON. Send a JSON object, or multipart/form-data.") from None
+    if not isinstance(parsed, dict):
+        raise Malformed("The body should be a JSON object.")
+    return parsed
+
+
+def _form(body: bytes, boundary: bytes | None) -> tuple[bytes, dict[str, Any], str]:
+    fields: list[Field] = []
+    files: list[File] = []
+    try:
+        config = {"MAX_MEMORY_FILE_SIZE": len(body)}  # Or it would go to /tmp.
+        parser = FormParser("multipart/form-data", fields.append, files.append, boundary=boundary, config=config)
+        parser.write(body)
+        parser.finalize()
+    except ValueError:
+        raise Malformed("The body is not the multipart/form-data that its Content-Type says.") from None
+    if len(files) != 1:
+        raise Malformed(f"The form should have one whole file, and has {len(files)}. With curl: -F file=@scan.pdf")
+    files[0].file_object.seek(0)
+    options = {_text(field.field_name): _text(field.value) for field in fields if field.value}
+    return files[0].file_object.read(), options, _text(files[0].file_name)
+
+
+def _picture_url(messages: object) -> str:
+    """From the last message that has a picture: a chat client sends the whole conversation each time."""
+    for message in reversed(messages if isinstance(messages, list) else []):
+        parts = message.get("content") if isinstance(message, dict) else None
+        pictures = [
+            part.get("image_url")
+            for part in (parts if isinstance(parts, list) else [])
+            if isinstance(part, dict) and part.get("type") == "image_url"
+        ]
+        match pictures:
+            case [{"url": str(url)}] | [str(url)]:
+                return url
+            case [_, _, *_]:
+                raise Malformed(f"messages: one has {len(pictures)} pictures. Send each in a request of its own.")
+            case [_]:
+                break
+    raise Malformed('messages: there is no picture. Add {"type": "image_url", "image_url": {"url": "data:..."}}.')
+
+
+def _decoded(encoded: str, field: str) -> bytes:
+    """As tools write it: perhaps in lines, unpadded, in the alphabet for URLs, or as a data URL."""
+    if prefix := _DATA_URL.match(encoded):
+        encoded = encoded[prefix.end() :]
+    try:
+        digits = encoded.encode("ascii").translate(None, b" \t\r\n").rstrip(b"=")
+        return base64.b64decode(digits + b"=" * (-len(digits) % 4), altchars=b"-_", validate=True)
+    except ValueError:
+        raise Malformed(f"{field}: is not base64. Send the file's own bytes: a URL is never fetched.") from None
+
+
+def _kept(content: bytes, options: dict[str, Any], name: str | None, into: Path) -> Contents:
+    if len(json.dumps(options)) > MOST_OPTIONS:
+        raise Malformed(f"The fields other than the file come to more than {MOST_OPTIONS:,} bytes.")
+    into.write_bytes(content)
+    return Contents(options, name, hashlib.sha256(content).hexdigest(), len(content), sniff(io.BytesIO(content)))
+
+
+def _text(raw: bytes | None) -> str:
+    return (raw or b"").decode(errors="replace")

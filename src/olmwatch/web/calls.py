@@ -1,0 +1,150 @@
+"""What all routes that take a file have in common: a seat, the body on disk, and waiting for the text."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import shutil
+import time
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from fastapi import HTTPException, Request
+from pydantic import BaseModel, ValidationError
+from starlette.requests import ClientDisconnect
+
+from olmwatch import names
+from olmwatch.concurrency import task_group
+from olmwatch.disk.tree import outage
+from olmwatch.errors import DocumentError, WorkerLost
+from olmwatch.intake.copying import LEDGERS_ROOM
+from olmwatch.model import Reading
+from olmwatch.pages.kinds import Kind
+from olmwatch.service.reception.door import Reception
+from olmwatch.service.reception.order import Order
+from olmwatch.service.reception.upload import IS_AN_ARCHIVE, Upload
+from olmwatch.web import access, bodies
+
+T = TypeVar("T")
+OptionsT = TypeVar("OptionsT", bound=BaseModel)
+
+NAMELESS = "upload"
+SILENCE_SECONDS = 60.0  # In the middle of a body. After that, the seat goes to somebody else.
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Generic[OptionsT]):
+    """A request whose file is on disk."""
+
+    options: OptionsT
+    upload: Upload
+    kind: Kind
+    owner: str
+    began: float
+    _request: Request
+    _reception: Reception
+
+    @property
+    def elapsed_seconds(self) -> float:
+        return round(time.monotonic() - self.began, 3)
+
+    async def picture_size(self) -> tuple[int, int]:
+        limits = self._reception.works.limits
+        arguments = self.upload.file, self.kind, limits.pages, limits.megapixels
+        return await _in_worker(self._reception, bodies.picture_size, *arguments)
+
+    async def read(self, order: Order) -> Reading:
+        """If the client hangs up meanwhile, the document is withdrawn."""
+        with self._reception.visit(self.upload, order, self.owner) as visit:
+            async with task_group() as group:
+                listening = group.create_task(self._raise_on_hang_up())
+                reading = await visit.reading(patience=self._reception.rules.outage_seconds)
+                listening.cancel()
+        return reading
+
+    async def _raise_on_hang_up(self) -> None:
+        await self._request.receive()  # After the body, there is no other message.
+        raise ClientDisconnect
+
+
+@contextlib.asynccontextmanager
+async def call(
+    reception: Reception,
+    request: Request,
+    form: type[OptionsT],
+    unpack: Callable[[Path, str, Path], bodies.Contents] = bodies.unpack_file,
+) -> AsyncIterator[Call[OptionsT]]:
+    began, name, owner = time.monotonic(), NAMELESS, (await access.visitor(request)).key
+    async with reception.seat() as folder:
+        body, file = folder / "body", folder / "file"
+        try:
+            try:
+                await _save(request, body)
+                contents = await _in_worker(reception, unpack, body, request.headers.get("content-type", ""), file)
+                await asyncio.to_thread(body.unlink)
+            except OSError as error:
+                raise outage(f"cannot write to {folder.parent}", error) from error
+            name = _plain_name(contents.name)
+            if contents.is_archive:
+                raise DocumentError(IS_AN_ARCHIVE)
+            upload = Upload(file, name, contents.sha256, contents.size)
+            yield Call(_validated(form, contents.options), upload, contents.kind, owner, began, request, reception)
+        except DocumentError as error:
+            raise HTTPException(422, f"{'The file' if name == NAMELESS else name} {error}") from None
+
+
+def documented(form: type[BaseModel], *, as_json: bool = True, as_form: bool = False, **carrier: Any) -> dict[str, Any]:
+    """The `openapi_extra` of a route that reads its body itself. `carrier` is the field of JSON that has the file."""
+    schema = form.model_json_schema()
+
+    def having(fields: dict[str, Any]) -> dict[str, Any]:
+        return {"schema": schema | {"properties": fields | schema["properties"], "required": list(fields)}}
+
+    in_json = carrier or {"file": {"type": "string", "contentEncoding": "base64", "description": "In base64."}}
+    in_form = {"file": {"type": "string", "format": "binary", "description": "The file itself."}}
+    content = {"application/json": having(in_json)} if as_json else {}
+    content |= {"multipart/form-data": having(in_form)} if as_form else {}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+async def _save(request: Request, into: Path) -> None:
+    loop = asyncio.get_running_loop()
+    try:
+        with into.open("wb") as file:
+            async with asyncio.timeout(SILENCE_SECONDS) as silence:
+                async for chunk in request.stream():
+                    disk = shutil.disk_usage(into)
+                    # The file that is taken out of it needs as much again.
+                    if disk.total and disk.free - file.tell() < min(LEDGERS_ROOM, disk.total // 2):
+                        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                    await asyncio.to_thread(file.write, chunk)
+                    silence.reschedule(loop.time() + SILENCE_SECONDS)
+    except TimeoutError:
+        raise HTTPException(408, f"The body stopped coming for {SILENCE_SECONDS:g} s. Send it again.") from None
+
+
+async def _in_worker(reception: Reception, function: Callable[..., T], *arguments: object) -> T:
+    works = reception.works
+    try:
+        return await works.pool.run_twice(function, *arguments, timeout=works.limits.page_seconds)
+    except (WorkerLost, MemoryError, RecursionError) as loss:
+        raise bodies.Malformed(f"The body could not be taken apart: {loss or 'it needs too much memory'}.") from None
+
+
+def _validated(form: type[OptionsT], options: dict[str, Any]) -> OptionsT:
+    try:
+        return form.model_validate({key: value for key, value in options.items() if value is not None})
+    except ValidationError as error:
+        mistakes = [
+            f"{'.'.join(map(str, each['loc']))}: {each['msg'].removeprefix('Value error, ').removeprefix('Input ')}."
+            for each in error.errors()
+        ]
+        raise bodies.Malformed(" ".join(mistakes)) from None
+
+
+def _plain_name(given: str | None) -> str:
+    """It is only ever shown, and never used as a path."""
+    name = names.one_line((given or "").replace("\\", "/").rpartition("/")[2][-200:])
+    return name if name.strip(". ") else NAMELESS
