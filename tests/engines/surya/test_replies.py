@@ -1,0 +1,111 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from olmwatch.engines.surya import markup, replies
+from olmwatch.engines.surya.pictures import fitted_size
+from olmwatch.engines.surya.replies import Region
+from olmwatch.model import Box
+
+SCRAPS = st.lists(
+    st.sampled_from(
+        [
+            *(
+                "<p>",
+                "</p>",
+                "<table>",
+                "<tr>",
+                "<td colspan=x>",
+                "</td>",
+                "</table>",
+                "<math>",
+                "</math>",
+                "<ol start=²>",
+            ),
+            *("<li>", "<pre>", "<input>", "<![x", "<!--", "<h1>", "&#xD800;", "&#99999999999;", "a", " ", "\n", "<"),
+            *('<div data-label="Text" data-bbox="0 0 9 9">', "</div>", "```", "[", "]"),
+        ]
+    )
+).map("".join)
+
+
+def test_a_layout_is_read_through_fences_and_odd_entries():
+    entries = [
+        {"label": "Section-Header", "bbox": "100 50 900 80", "count": 50},
+        {"label": "Invented", "bbox": [900, 2000, 100, 500], "count": "many"},
+        {"label": "Text", "bbox": "1 2 3"},
+        {"label": "Text", "bbox": "5 5 5 90"},
+        {"label": "Text", "bbox": "nan 0 5 90"},
+        {"label": "Text"},
+        "a word",
+    ]
+    assert replies.regions(f"```json\n{json.dumps(entries)}\n```") == [
+        Region("heading", Box(0.1, 0.05, 0.9, 0.08), 50),
+        Region("text", Box(0.1, 0.5, 0.9, 1.0), 0),
+    ]
+    assert replies.regions("[]") == []
+
+
+@pytest.mark.parametrize(
+    "reply", ["", "Sorry.", '[{"label": "Text", "bbox": "0 0 9', "[1, 2]", "] [", "[" * 9999 + "]"]
+)
+def test_what_is_no_layout_is_not_taken_for_an_empty_one(reply):
+    assert replies.regions(reply) is None
+
+
+def test_a_whole_page_is_cut_into_its_outer_blocks():
+    reply = (
+        '<div data-bbox="0 0 500 100" data-label="Text"><div data-bbox="1 1 2 2" data-label="Text">in</div></div>'
+        '<div data-label="Text">no place</div><div data-bbox="0 100 500 200" data-label="Image"><img alt="a"></div>'
+    )
+    assert markup.page_blocks(reply) == [
+        (Region("text", Box(0, 0, 0.5, 0.1)), "<div>in</div>"),
+        (Region("picture", Box(0, 0.1, 0.5, 0.2)), '<img alt="a"/>'),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("html", "text", "markdown"),
+    [
+        ("<h2>Costs &amp; <i>fees</i></h2>", "Costs & fees", "## Costs & *fees*"),
+        ("<p>2*3 a_b &lt;script&gt;</p>", "2*3 a_b <script>", r"2\*3 a\_b \<script>"),
+        ("<ul><li>one</li><li>two</li></ul>", "one\ntwo", "- one\n- two"),
+        ("<p>if <math>a_1<b*2</math> then</p>", "if $a_1<b*2$ then", "if $a_1<b*2$ then"),
+        (r'<math display="block">\frac{a}{b}</math>', r"$$\frac{a}{b}$$", r"$$\frac{a}{b}$$"),
+        ("<p>m<sup>2</sup><img src=x></p>", "m2", "m<sup>2</sup>"),
+        ('<p><input type="checkbox" checked> Yes <input value="Ann"></p>', "☒ Yes Ann", "☒ Yes Ann"),
+        ("<pre>if a:\n    b_c</pre>", "if a:\n    b_c", "```\nif a:\n    b_c\n```"),
+        ("https://example.org", "https://example.org", "https://example.org"),
+        (
+            '<table id="1"><tr><th colspan="2">A</th></tr><tr><td></td><td><a href="x">1</a><br>2</td></tr></table>',
+            "A\n\t1 2",
+            '<table><tr><th colspan="2">A</th></tr><tr><td></td><td>1<br/>2</td></tr></table>',
+        ),
+    ],
+)
+def test_html_becomes_text_and_markdown(html, text, markdown):
+    assert markup.wording(html, math=True) == (html, text, markdown)
+
+
+def test_without_math_a_formula_is_kept_but_not_marked():
+    assert markup.wording("<p>so <math>x^2</math></p>", math=False) == ("<p>so x^2</p>", "so x^2", "so x^2")
+
+
+def test_tags_that_are_never_closed_lose_no_text():
+    assert markup.wording("<b>" * 2000 + "deep", math=True).text == "deep"
+
+
+@given(SCRAPS, st.booleans())
+def test_any_reply_gives_text_that_can_be_stored(reply, math):
+    for html in [reply, *(html for _, html in markup.page_blocks(reply))]:
+        words = "".join(markup.wording(html, math))
+        assert words.encode(errors="replace").decode() == words
+
+
+@given(st.integers(1, 8192), st.integers(1, 8192))
+def test_every_picture_is_whole_tiles_within_the_models_area(width, height):
+    across, down = fitted_size(width, height)
+    assert across % 28 == down % 28 == 0
+    assert 0 < across * down <= 3072 * 2048
