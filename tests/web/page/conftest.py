@@ -1,0 +1,99 @@
+"""One daemon for a whole file of tests, each of which brings documents of its own."""
+
+import http.client
+import re
+import uuid
+from html.parser import HTMLParser
+from typing import NamedTuple
+from urllib.parse import quote
+
+import pytest
+
+from tests.support.daemon import Daemon, environment
+from tests.support.inboxes import configure, put
+from tests.support.model_server import ModelServer
+
+EVERYTHING, LEGAL_ONLY = "a-token-for-every-inbox", "a-token-for-legal-only"
+INBOXES = {"scans": {}, "legal": {}, "kept": {"originals": "keep"}, "shredded": {"originals": "delete"}}
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def text(self):
+        """What a reader would see."""
+        pieces, parser = [], HTMLParser()
+        parser.handle_data = pieces.append
+        parser.feed(self.body.decode())
+        return " ".join("".join(pieces).split())
+
+    def addresses(self, kind):
+        return [f"/{address}" for address in re.findall(rf'"[./]+({kind}/[^"]+)"', self.body.decode())]
+
+
+class Site:
+    token, legal_token = EVERYTHING, LEGAL_ONLY
+
+    def __init__(self, daemon, server):
+        self.daemon, self.server, self.root = daemon, server, daemon.root
+        self.address = daemon.status()["listen"]
+        self.until = daemon.until
+
+    def request(self, method, path, body=None, token=EVERYTHING, headers=()):
+        connection = http.client.HTTPConnection(self.address, timeout=90)
+        try:
+            connection.request(method, path, body, {"Authorization": f"Bearer {token}", **dict(headers)})
+            reply = connection.getresponse()
+            return Reply(reply.status, reply.headers, reply.read())
+        finally:
+            connection.close()
+
+    def get(self, path, **options):
+        return self.request("GET", path, **options)
+
+    def find(self, name, **options):
+        return self.get(f"/?q={quote(name)}", **options)
+
+    def upload(self, inbox, name, content, **options):
+        boundary = uuid.uuid4().hex
+        part = f"--{boundary}\r\nContent-Disposition: form-data; name="
+        head = f'{part}"inbox"\r\n\r\n{inbox}\r\n{part}"file"; filename="{name}"\r\n\r\n'
+        body = head.encode(errors="surrogateescape") + content + f"\r\n--{boundary}--\r\n".encode()
+        headers = {"Content-Type": f"multipart/form-data; boundary={boundary}"}
+        return self.request("POST", "/upload", body, headers=headers, **options)
+
+    def drop(self, name, content, inbox="scans"):
+        return put(self.root / inbox / "inbox" / name, content)
+
+    def address_of(self, kind, search):
+        """Wait until the page offers to `review` or `retry` such a file."""
+        return self.until(lambda: self.find(search).addresses(kind), f"a way to {kind} {search}")[0]
+
+    def deliver(self, name, content, inbox="scans"):
+        self.drop(name, content, inbox)
+        return self.address_of("review", name)
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    (folder / "tokens").write_text(f"{EVERYTHING}\n{LEGAL_ONLY} inboxes=legal\n")
+    env = environment(
+        folder / "home",
+        settle=0.1,
+        sweep_seconds=0.5,
+        workers=1,
+        http__tokens_file=folder / "tokens",
+        http__body_size="1 MiB",
+    )
+    with ModelServer(folder / "server") as server:
+        config = configure(folder / "ocr", **INBOXES)
+        daemon = Daemon(folder / "ocr", folder / "home", ["--server", server.url], env, config=config)
+        try:
+            yield Site(daemon.start(), server)
+        finally:
+            daemon.kill()
+    assert "Traceback" not in daemon.log, daemon.log

@@ -1,0 +1,167 @@
+"""The status page in Chromium. Any script error or breach of its Content-Security-Policy fails a test."""
+
+import os
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support import programs
+from tests.support.documents import model_text, pdf_bytes
+
+MARKUP = """<img src=x onerror="alert(1)"><script>alert('2')<\\script>&amp;{{7*7}}"""
+# Without these, Chromium looks for its makers' servers.
+OFFLINE = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+DROP = """([name, bytes]) => {
+    const dataTransfer = new DataTransfer();
+    dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+    const event = (type) => new DragEvent(type, {dataTransfer, bubbles: true, cancelable: true});
+    return ["dragover", "drop"].map((type) => document.querySelector(".drop").dispatchEvent(event(type)));
+}"""
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = programs.require("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+
+
+def visit(browser, site, **options):
+    credentials = {"username": "", "password": site.token}
+    context = browser.new_context(base_url=f"http://{site.address}", http_credentials=credentials, **options)
+    context.set_default_timeout(60_000)
+    return context
+
+
+@pytest.fixture(scope="module")
+def tab(browser, site):
+    with visit(browser, site) as context:
+        yield context.new_page()
+
+
+@pytest.fixture
+def page(tab):
+    tab.set_viewport_size({"width": 1200, "height": 800})
+    tab.clear_console_messages()
+    tab.clear_page_errors()
+    yield tab
+    assert tab.page_errors() == []
+    assert [each.text for each in tab.console_messages() if "Content Security Policy" in each.text] == []
+
+
+def test_a_dropped_file_is_followed_from_arrival_to_review(site, page):
+    site.server.hold(1, 3)
+    page.goto("/")
+    page.get_by_label("Into").select_option("legal")
+    assert page.evaluate(DROP, ["lease.pdf", list(pdf_bytes(1, 3))]) == [False, False]  # Not left to the browser.
+    expect(page.locator("#outcomes")).to_contain_text("lease.pdf has arrived.")
+    expect(page.locator("#in-hand")).to_contain_text("2 of 3 pages read")
+    expect(page.locator("#in-hand progress")).to_have_attribute("value", "2")
+    expect(page.locator("#summary")).to_contain_text("About a minute left")
+    expect(page.locator("#lanes")).to_contain_text("Working")
+
+    site.server.release(1, 3)
+    page.get_by_role("link", name="Review lease.pdf").click()
+    assert (site.root / "legal/outbox/lease.md").exists()
+    picture, text = page.locator(".picture img").first, page.locator(".text").first
+    expect(picture).not_to_have_js_property("naturalWidth", 0)
+    expect(text).to_have_text(model_text(1, 1))
+    left, right = picture.bounding_box(), text.bounding_box()
+    assert left["x"] + left["width"] <= right["x"]
+    assert left["y"] == right["y"]
+
+
+def test_chosen_files_are_sent_and_refusals_are_shown(site, page):
+    page.goto("/")
+    chosen = {"one.pdf": pdf_bytes(2), "huge.pdf": bytes(1 << 20) + b"!", "half.part": b"x"}
+    page.set_input_files("[type=file]", [{"name": n, "mimeType": "", "buffer": b} for n, b in chosen.items()])
+    expect(page.locator("#outcomes .bad")).to_contain_text(["huge.pdf is too large", "half.part has the name of a"])
+    expect(page.locator("#finished")).to_contain_text("one.md")
+
+
+def test_names_and_text_stay_text_and_fit_a_phone(site, page):
+    raw, shown = os.fsdecode(b"caf\xe9 "), "caf\\xe9 "
+    text = f"</div></textarea>{MARKUP}<style>*{{display:none}}</style> {'w' * 300}"
+    site.server.say(3, 1, f"{text}\n<table><tr><td>{MARKUP}</td><td>&lt;script&gt;</td></tr></table>")
+    site.drop(f"{raw}done {MARKUP}.pdf", pdf_bytes(3))
+    site.drop(f"{raw}failed {MARKUP}.pdf", b"Dear all,\n" * 200)
+    waiting = site.drop(f"{raw}\u202ewaiting {MARKUP}.pdf", pdf_bytes(4)[:-200])
+    site.address_of("review", "done <img")
+    site.daemon.until_logged(f"Failed: {shown}failed")
+
+    def assert_harmless():
+        assert page.locator("main :is(script, style, [onerror])").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto("/")
+    page.get_by_role("searchbox").fill(MARKUP)
+    names = [f"{shown}{kind} {MARKUP}.pdf" for kind in ("\\u202ewaiting", "failed", "done")]
+    expect(page.locator("#files .name")).to_have_text(names)
+    page.reload()
+    expect(page.get_by_role("searchbox")).to_have_value(MARKUP)
+    page.get_by_role("button", name="Retry").click()
+    expect(page.locator("#outcomes")).to_have_text(f"{names[1]} will be read again.")
+    assert_harmless()
+
+    waiting.unlink()
+    page.get_by_role("link", name="Review").click()
+    expect(page).to_have_title(f"{names[2]} · olmwatch")
+    expect(page.locator(".text")).to_have_text(text)
+    expect(page.locator("td")).to_have_text([MARKUP.replace("&amp;", "&"), "<script>"])
+    expect(page.locator(".picture img")).not_to_have_js_property("naturalWidth", 0)
+    assert_harmless()
+
+
+def test_refreshing_keeps_the_readers_place_focus_and_typing(site, page):
+    reasons = [site.root / f"legal/failed/row-{number:02}.pdf.error.txt" for number in range(20)]
+    for number, reason in enumerate(reasons):
+        reason.write_text("needs a password.\n")
+        os.utime(reason, (1000 - number, 1000 - number))
+    page.goto("/")
+    page.get_by_role("searchbox").fill("row-")
+    expect(page.locator("#files .name")).to_have_count(20)
+    expect(page.get_by_role("searchbox")).to_be_focused()
+    button = page.get_by_role("button", name="Retry row-15.pdf")
+    button.focus()
+    place = button.bounding_box()
+    assert page.evaluate("scrollY") > 0
+
+    for reason in reasons[:2]:
+        reason.unlink()
+    (site.root / "legal/failed/row-new.pdf.error.txt").write_text("needs a password.\n")
+    expect(page.locator("#files .name").first).to_have_text("row-new.pdf")
+    expect(page.locator("#files .name")).to_have_count(19)
+    expect(button).to_be_focused()
+    assert button.bounding_box() == pytest.approx(place, abs=2)
+    expect(page.get_by_role("searchbox")).to_have_value("row-")
+
+
+def test_the_page_says_while_it_is_out_of_date(page):
+    page.goto("/")
+    page.context.set_offline(True)
+    try:
+        expect(page.locator("#stale")).to_be_visible()
+    finally:
+        page.context.set_offline(False)
+    expect(page.locator("#stale")).to_be_hidden()
+
+
+def test_a_picture_that_does_not_come_is_explained(site, page):
+    review = site.deliver("cut-off.pdf", pdf_bytes(5))
+    with page.route("**/*.jpg", lambda route: route.abort()):
+        page.goto(review)
+        expect(page.locator(".sides")).to_contain_text("The picture could not be loaded")
+
+
+def test_uploading_works_without_javascript(site, browser):
+    with visit(browser, site, java_script_enabled=False) as context:
+        page = context.new_page()
+        page.goto("/")
+        chosen = [{"name": f"plain-{n}.pdf", "mimeType": "", "buffer": pdf_bytes(n)} for n in (6, 7)]
+        page.set_input_files("[type=file]", chosen)
+        page.get_by_role("button", name="Upload").click()
+        expect(page.locator(".outcome")).to_have_text(["plain-6.pdf has arrived.", "plain-7.pdf has arrived."])
+    site.address_of("review", "plain-7")
