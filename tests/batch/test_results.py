@@ -48,6 +48,24 @@ async def test_a_changed_input_replaces_its_own_result_and_nobody_elses(batch, s
     assert (await batch(source)).already_done == 5
 
 
+async def test_a_crash_between_two_of_a_documents_files_makes_no_duplicate(batch, tmp_path, monkeypatch):
+    source, out = plant(tmp_path / "in", {"a.pdf": pdf_bytes(1)}), tmp_path / "out"
+    await batch(source)
+    earlier = set(out.glob(".olmwatch/*"))
+    await batch(plant(source, {"a.pdf": pdf_bytes(2)}))
+    [part] = set(out.glob(".olmwatch/*")) - earlier
+    part.write_bytes(part.read_bytes()[:-20])  # As if the new a.json were out, and no more.
+    (out / "a.md").write_text(model_text(1, 1))
+    shutil.rmtree(tmp_path / "state")
+
+    await batch(source)
+    assert (texts(out), sorted(os.listdir(out))) == ({"a.md": model_text(2, 1)}, [".olmwatch", "a.json", "a.md"])
+    # With no server to be found, the embedded engine is chosen, but it does not replace a better reading.
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    summary = await batch(source, settings={"server": {"discover": ""}})
+    assert (summary.engine, summary.already_done) == ("cpu", 1)
+
+
 async def test_a_folder_that_has_moved_is_not_read_again_but_a_second_one_is(batch, server, tmp_path):
     contents = {"a.pdf": pdf_bytes(1), "x/a.png": picture_bytes(2), "z.zip": zip_bytes({"m.pdf": pdf_bytes(3)})}
     await batch(plant(tmp_path / "in", contents))

@@ -16,6 +16,10 @@ import termios
 
 import pytest
 
+from olmwatch.batch.run import Order, to_stdout
+from olmwatch.batch.state import state_for
+from olmwatch.errors import SettingsError
+from olmwatch.settings import Settings
 from tests.support.daemon import OLMWATCH, files
 from tests.support.documents import model_text, pdf_bytes, picture_bytes
 from tests.support.trees import plant, texts, zip_bytes
@@ -27,7 +31,7 @@ def whole_text(document, pages):
 
 
 def pages_recorded(tmp_path):
-    for ledger in (tmp_path / "home/state").glob("olmwatch/batches/*/*.sqlite*"):
+    for ledger in (tmp_path / "home/state").glob("olmwatch/batches/*/ledger.sqlite3"):
         with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(ledger)) as database:
             return database.execute("SELECT count(*) FROM pages").fetchone()[0]
     return 0
@@ -82,7 +86,12 @@ def test_after_ctrl_c_or_sigkill_only_the_pages_in_flight_are_read_again(olmwatc
     interrupted = olmwatch.start(*command)
     interrupted.until(lambda: pages_recorded(tmp_path) == 2 and server.requests(1, 3))
     interrupted.until_logged("Progress: 0 of 1 document")
-    assert "is in use by olmwatch process" in olmwatch(*command, status=2).stderr
+    (tmp_path / "alias").symlink_to("out")
+    with (
+        pytest.raises(SettingsError, match=f"in use by olmwatch process {interrupted.process.pid}"),
+        state_for(str(tmp_path / "alias"), tmp_path / "home/state/olmwatch", 7),
+    ):
+        pass
     os.killpg(interrupted.process.pid, signal.SIGINT)
     assert interrupted.ended() == 130
     assert "Run the same command again" in interrupted.log
@@ -107,17 +116,17 @@ def test_out_dash_prints_the_pages_asked_for_and_nothing_else(olmwatch, server, 
     assert (len(server.requests()), files(tmp_path / "home")) == (3, [])
 
 
-@pytest.mark.parametrize(
-    ("arguments", "words"),
-    [
-        (["in", "nowhere", "--out", "out"], "nowhere matches no PDF, picture or archive"),
-        (["in", "--out", "-"], "prints one document, but there are 2"),
-    ],
-)
-def test_wrong_usage_exits_with_2_and_makes_nothing(olmwatch, tmp_path, arguments, words):
-    plant(tmp_path, {"in/a.pdf": pdf_bytes(1), "in/b.pdf": pdf_bytes(2)})
-    assert words in olmwatch("run", *arguments, status=2).stderr
+def test_a_source_that_matches_nothing_exits_with_2_and_makes_nothing(olmwatch, tmp_path):
+    plant(tmp_path, {"a.pdf": pdf_bytes(1)})
+    assert "nowhere matches no PDF" in olmwatch("run", "a.pdf", "nowhere", "--out", "out", status=2).stderr
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("source", "words"), [("", "there are 2"), ("b.zip", "b.zip is an archive")])
+async def test_out_dash_refuses_more_than_one_document(tmp_path, source, words):
+    plant(tmp_path, {"a.pdf": b"", "b.zip": b""})
+    with pytest.raises(SettingsError, match=words):
+        await to_stdout(Order([str(tmp_path / source)]), Settings(), choose=None, show=None)
 
 
 def test_a_server_that_does_not_answer_exits_with_3(olmwatch, model_server, tmp_path):
@@ -144,6 +153,7 @@ def test_keep_server_leaves_vllm_for_the_next_run(olmwatch, model_server, tmp_pa
     with socket.socket() as reservation:
         reservation.bind(("127.0.0.1", 0))
         settings = {"server__command": vllm.vllm_command[0], "server__port": reservation.getsockname()[1]}
+    settings |= {"server__extra_args": """--mm-processor-kwargs '{"é": 1}'""", "server__env__HF_TOKEN": "token"}
     try:
         first = olmwatch("run", "a.pdf", "--out", "out", "--gpus", "0", "--keep-server", **settings)
         second = olmwatch("run", "b.pdf", "--out", "out", **settings)
@@ -154,6 +164,8 @@ def test_keep_server_leaves_vllm_for_the_next_run(olmwatch, model_server, tmp_pa
     assert f"kill {kept[0]}." in first.stderr
     assert f"olmwatch serve (process {kept[0]})" in second.stderr
     assert (len(texts(tmp_path / "out")), len(vllm.launches())) == (2, 1)
+    assert '{"é": 1}' in vllm.launches()[0].argv
+    assert vllm.launches()[0].env["HF_TOKEN"] == "token"
     until(lambda: not vllm.survivors())
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import shutil
-import subprocess
 import sys
 from pathlib import PurePosixPath
 
@@ -89,6 +88,15 @@ async def test_odd_keys_are_delivered_once_and_only_our_own_results_replaced(bat
     assert texts_in(bucket, "out/") == expected | changes
 
 
+async def test_keys_that_climb_or_have_empty_parts_are_delivered_under_out(batch, bucket, tmp_path):
+    # AWS keeps such keys as they are. SeaweedFS resolves them, so they are put into its listing on the way.
+    bucket.relay.respelt = {b"in/UP/": b"in/../", b"in/a/_b": b"in/a//b"}
+    for key in ("in/UP/up.pdf", "up.pdf", "in/a/_b.pdf", "in/a/b.pdf"):
+        bucket.put(key, pdf_bytes(1))
+    assert not (await batch(f"{bucket.url}/in", out=tmp_path / "deep/out")).failed
+    assert list(texts(tmp_path / "deep")) == ["out/_/up.md", "out/a/b-2.md", "out/a/b.md"]
+
+
 def test_a_listing_goes_on_beyond_a_thousand_keys(bucket):
     names = [f"{number:04}.pdf" for number in range(1005)]
     bucket.touch(f"in/{name}" for name in names)
@@ -157,8 +165,8 @@ def test_wrong_credentials_exit_with_2(olmwatch, bucket):
     assert "AWS_SECRET_ACCESS_KEY" in ended.stderr
 
 
-def test_without_the_extra_the_message_says_what_to_install(olmwatch, tmp_path):
-    without = "import sys; sys.modules['s3fs'] = None; from olmwatch.cli import main; main()"
-    command = [sys.executable, "-c", without, "run", "s3://bucket/in", "--out", "out"]
-    ended = subprocess.run(command, env=olmwatch.env(), cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert (ended.returncode, "pip install 'olmwatch[s3]'" in ended.stderr) == (2, True)
+def test_without_the_extra_the_message_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    monkeypatch.delitem(sys.modules, "olmwatch.batch.s3", raising=False)
+    with pytest.raises(SettingsError, match=r"pip install 'olmwatch\[s3\]'"):
+        places().of("s3://bucket/in")

@@ -162,6 +162,7 @@ class _Relay(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), None)
         self.is_down = False
         self.dropped = 0
+        self.respelt = {}  # Words in the server's answers, and what of the same length takes their place.
         self.sent = bytearray()  # All that the server was sent.
         self._port = port
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -179,7 +180,11 @@ class _Relay(socketserver.ThreadingTCPServer):
                         return
                     if end is client:
                         self.sent += chunk
-                    (server if end is client else client).sendall(chunk)
+                        server.sendall(chunk)
+                        continue
+                    for words, others in self.respelt.items():
+                        chunk = chunk.replace(words, others)
+                    client.sendall(chunk)
 
 
 def _reserve():
