@@ -78,7 +78,11 @@ def _inbox_status(post: Post, works: Works, search: str) -> InboxStatus:
         for d in first
     ] + [
         DocumentStatus(
-            names.as_unicode(name), "waiting", seen.unfinished or "it has just changed", now - seen.first_seen
+            names.as_unicode(name),
+            "waiting",
+            seen.unfinished or "it has just changed",
+            now - seen.first_seen,
+            is_arriving=True,
         )
         for name, seen in unsettled
     ]
