@@ -71,6 +71,8 @@ def test_the_command_and_environment_are_those_that_the_service_gives_vllm(olmwa
 def test_no_secret_is_printed_wherever_it_was_put(olmwatch, tmp_path, form):
     (config := tmp_path / "olmwatch.toml").write_text("""
         passwords = ["hush1"]
+        webhook = {url = "https://hooks.example/hushF", secret = "hushG-long"}
+        http.tokens = ["hushH-and-long-enough-for-a-token"]
         [[inbox]]
         path = "inbox"
         passwords = ["hush2"]
@@ -89,7 +91,7 @@ def test_no_secret_is_printed_wherever_it_was_put(olmwatch, tmp_path, form):
         prompt = "Read it."
         vllm_args = "--hf-token hushE"
     """)
-    inherited = {"AWS_SECRET_ACCESS_KEY": "hush9-long", "INNOCENT": "also hush9-long", "PGPASSWORD": "hush0"}
+    inherited = {"AWS_SECRET_ACCESS_KEY": "hush9-long", "INNOCENT": "also hush9-long hushG-long", "PGPASSWORD": "hush0"}
     done = olmwatch("show-env", *form, "--config", config, "--api-key", "hushA", **inherited)
     assert (done.returncode, "hush" in done.stdout + done.stderr) == (0, False)
     assert "4096" in done.stdout

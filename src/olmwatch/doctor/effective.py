@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import SecretStr
+
 from olmwatch.doctor import launches
 from olmwatch.doctor.account import Standpoint
 from olmwatch.doctor.driver import as_if_idle
@@ -17,6 +19,7 @@ from olmwatch.settings.load import Key, Layer, Sources, state_folder
 from olmwatch.settings.schema import InboxRules
 
 DEFAULT = "default"
+PYDANTICS_MASK = str(SecretStr("any"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +125,7 @@ def _masked(key: Key, value: Any, masker: Masker) -> Any:
         return [_masked(key, item, masker) for item in value]
     if not isinstance(value, str):
         return value
-    return MASK if key[-1] in ("api_key", "passwords") else masker.text(value)
+    return MASK if value == PYDANTICS_MASK else masker.text(value)
 
 
 def _source(layers: Sequence[Layer], key: Key) -> str | None:

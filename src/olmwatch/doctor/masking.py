@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from pydantic import SecretStr
+
 from olmwatch.settings import Settings
 
 MASK = "********"
@@ -59,15 +61,22 @@ def _without_secret(found: re.Match[str]) -> str:
 
 def _secrets(settings: Settings, environ: Mapping[str, str]) -> Iterable[str]:
     servers = (settings.server, *settings.lane)
-    typed = [server.api_key for server in servers]
-    typed += [password for rules in (settings, *settings.inbox) for password in rules.passwords]
-    yield from (secret.get_secret_value() for secret in typed if secret)
+    yield from _declared(settings.model_dump())
     commands = [words for server in servers for words in (server.command, server.extra_args)]
     commands += [profile.vllm_args for profile in settings.profiles.values()]
     yield from (secret for words in commands for _, secret in _parted(words))
     for name, value in (*environ.items(), *(variable for server in servers for variable in server.env.items())):
         if _VARIABLE.search(name) and not value.startswith("/"):  # The path of a key file may be any folder's too.
             yield value
+
+
+def _declared(value: object) -> Iterator[str]:
+    """Whatever the schema calls a secret."""
+    if isinstance(value, SecretStr):
+        yield value.get_secret_value()
+    elif isinstance(value, dict | tuple | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _declared(item)
 
 
 def _parted(words: Sequence[str]) -> Iterator[tuple[str, str]]:
