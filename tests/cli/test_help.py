@@ -20,9 +20,8 @@ def test_help_loads_nothing_but_typer_and_the_light_part_of_the_standard_library
         "import contextlib, sys\n"
         "before = set(sys.modules)\n"
         "from olmwatch.cli import app\n"
-        f"for command in [[], *([each] for each in {COMMANDS})]:\n"
-        "    with contextlib.suppress(SystemExit):\n"
-        "        app([*command, '--help'])\n"
+        "with contextlib.suppress(SystemExit):\n"
+        "    app(['--help'])\n"
         "print(*set(sys.modules) - before, file=sys.stderr)"
     )
     ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)

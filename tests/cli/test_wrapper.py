@@ -11,7 +11,8 @@ from olmwatch.cli.wrapper import Habits
 from olmwatch.errors import SettingsError
 from tests.support.daemon import environment
 from tests.support.documents import model_text, pdf_bytes, picture_bytes
-from tests.support.workspaces import flag_of, spare_port
+from tests.support.programs import require
+from tests.support.workspaces import flag_of, form_bytes, spare_port
 
 NO_CONFIG_OF_OURS = {"OLMWATCH_CONFIG": ""}
 CONFIG = """
@@ -127,9 +128,17 @@ def test_run_fills_a_workspace_and_reads_again_only_what_has_changed(desk, serve
     assert [max(request.size) for request in server.requests()] == [800] * 4
 
     desk.put({"more/b.pdf": pdf_bytes(3)})
-    desk.run(*words, "--server-url", server.url, "--server-model", "olmocr")
+    desk.run(*words, "--server-url", server.url)
     assert (desk.workspace / "markdown/more/b.md").read_text() == model_text(3, 1)
     assert len(server.requests()) == 5
+
+
+def test_extra_args_reach_a_run_with_no_workspace(desk, server):
+    require("pdftotext")
+    desk.put({"plain.pdf": pdf_bytes(1), "form.pdf": form_bytes(2)})
+    words = ["plain.pdf", "form.pdf", "--out", "out", "--no-markdown", "--extra-args", "--apply-filter"]
+    desk.run("run", *words, "--server-url", server.url, "--server-model", "olmocr", workers=1)
+    assert [file.name for file in desk.path.glob("out/[!.]*")] == ["plain.json"]
 
 
 def test_images_writes_beside_each_picture_and_to_the_workspace(desk, server):

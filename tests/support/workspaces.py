@@ -8,8 +8,11 @@ import subprocess
 import sys
 import tarfile
 
+import pikepdf
+
 from olmwatch.workspace import index
 from tests.support.daemon import Program, environment, files
+from tests.support.documents import pdf_bytes
 from tests.support.programs import require
 
 
@@ -72,6 +75,14 @@ def tarball(members):
             entry.size = len(content)
             tar.addfile(entry, io.BytesIO(content))
     return packed.getvalue()
+
+
+def form_bytes(document):
+    with pikepdf.open(io.BytesIO(pdf_bytes(document))) as pdf:
+        field = pdf.make_indirect(pikepdf.Dictionary(FT=pikepdf.Name.Tx, T="name", V="filled in"))
+        pdf.Root.AcroForm = pikepdf.Dictionary(Fields=[field])
+        pdf.save(saved := io.BytesIO())
+    return saved.getvalue()
 
 
 def spare_port():

@@ -1,17 +1,22 @@
 """`olmwatch pipeline` on a local workspace."""
 
+import contextlib
 import io
 import json
 import os
 import signal
+import sqlite3
 import time
 
 import pikepdf
 
+from olmwatch.ledger.database import FILE_NAME
 from olmwatch.workspace import index
 from tests.support.documents import model_text, pdf_bytes, picture_bytes
+from tests.support.model_server.folder import page_key
 from tests.support.programs import require
-from tests.support.workspaces import flag_of, spare_port, tarball
+from tests.support.waiting import until
+from tests.support.workspaces import flag_of, form_bytes, spare_port, tarball
 
 
 def pipeline(server, *words):
@@ -77,13 +82,18 @@ def test_a_workspace_is_filled_added_to_and_counted(desk, server):
     assert figures["Total pages processed"] == 8
 
 
+def pages_in_the_ledger(desk):
+    (ledger,) = desk.path.glob(f"state/**/{FILE_NAME}")
+    with contextlib.closing(sqlite3.connect(ledger)) as database:
+        return database.execute("SELECT count(*) FROM pages").fetchone()[0]
+
+
 def test_after_ctrl_c_or_a_kill_it_goes_on_at_once_and_at_the_page(desk, server):
     desk.put({"box.tgz": tarball({"short.pdf": pdf_bytes(1), "long.pdf": pdf_bytes(2, 3)})})
     server.hold(2, 3)
     words = pipeline(server, "--pdfs", "box.tgz")
-    # One request at a time, so that the others are over when the last is seen.
-    program = desk.start(*words, "--max_concurrent_requests", 1, "--disk_logging", "log", workers=1)
-    program.until(lambda: server.requests(2, 3) and "Done: box/short.pdf" in program.log)
+    program = desk.start(*words, workers=1)
+    program.until(lambda: server.requests(2, 3) and pages_in_the_ledger(desk) == 3)
     program.process.send_signal(signal.SIGINT)
     assert program.ended() == 130
     assert desk.files("worker_locks") == desk.files("done_flags") == desk.files("results") == []
@@ -96,39 +106,29 @@ def test_after_ctrl_c_or_a_kill_it_goes_on_at_once_and_at_the_page(desk, server)
     server.release(2, 3)
     desk.run(*words)
     assert desk.documents().keys() == {"box.tgz::short.pdf", "box.tgz::long.pdf"}
-    assert (len(server.requests(1)), len(server.requests(2, 3))) == (1, 3)
+    assert asked(server) == [(1, 1), (2, 1), (2, 2), (2, 3), (2, 3), (2, 3)]
     assert desk.files("worker_locks") == []
 
 
-def test_a_hung_request_holds_back_only_its_own_group_which_another_process_leaves_alone(desk, server):
-    named = desk.put({f"{n}.pdf": pdf_bytes(n) for n in range(1, 6)})
-    server.hold(3, 1)
-    first = desk.start(*pipeline(server, "--pages_per_group", 1, "--pdfs", *named))
-    first.until(lambda: len(desk.files("done_flags")) == 4 and server.requests(3))
-
-    said = desk.run(*pipeline(server, "--pdfs", *desk.put({"6.pdf": pdf_bytes(6)})))
-    assert "Leaving 1 group to other workers" in said
-    assert desk.documents().keys() == {"1.pdf", "2.pdf", "4.pdf", "5.pdf", "6.pdf"}
-
-    server.release(3, 1)
-    assert first.ended() == 0
-    assert asked(server) == [(n, 1) for n in range(1, 7)]
-
-
-def test_two_processes_share_the_groups_and_lock_only_what_they_can_use(desk, server):
-    named = desk.put({f"{n}.pdf": pdf_bytes(n, 4) for n in range(1, 9)})
-    for n in range(1, 9):
-        for page in range(1, 5):
-            server.hold(n, page)
-    words = pipeline(server, "--pages_per_group", 4, "--max_concurrent_requests", 1, "--pdfs", *named)
-    both = [desk.start(*words, workers=1) for _ in range(2)]
-    both[0].until(lambda: len(server.requests()) == 2)
+def test_two_processes_lock_only_what_they_can_use_and_a_hung_request_holds_back_one_group(desk, server):
+    named = desk.put({f"{n}.pdf": pdf_bytes(n, 6) for n in range(1, 7)})
+    pages = [(n, page) for n in range(1, 7) for page in range(1, 7)]
+    server.set(held=[page_key(*each) for each in pages])
+    words = pipeline(server, "--pages_per_group", 6, "--max_concurrent_requests", 2, "--target_longest_image_dim", 400)
+    both = [desk.start(*words, "--pdfs", *named, workers=1) for _ in range(2)]
+    both[0].until(lambda: len(server.requests()) == 4)
     assert 2 <= len(desk.files("worker_locks")) <= 4
+
+    hung = server.requests()[0]
+    server.set(held=[page_key(hung.document, hung.page)])
+    until(lambda: len(desk.files("done_flags")) == 5 and any(each.process.poll() == 0 for each in both))
+    assert desk.documents().keys() == set(named) - {f"{hung.document}.pdf"}
+    assert any("to other workers" in each.log for each in both)
 
     server.set(held=[])
     assert [each.ended() for each in both] == [0, 0]
-    assert asked(server) == [(n, page) for n in range(1, 9) for page in range(1, 5)]
-    assert len(desk.documents()) == len(desk.groups()) == 8
+    assert asked(server) == pages
+    assert len(desk.documents()) == len(desk.groups()) == 6
 
 
 def test_a_stale_lock_is_taken_and_a_fresh_one_and_a_missing_file_keep_their_groups_open(desk, server):
@@ -148,14 +148,6 @@ def test_a_stale_lock_is_taken_and_a_fresh_one_and_a_missing_file_keep_their_gro
     assert desk.files("worker_locks") == [f"worker_{fresh.hash}.lock"]
 
 
-def form(document):
-    with pikepdf.open(io.BytesIO(pdf_bytes(document))) as pdf:
-        field = pdf.make_indirect(pikepdf.Dictionary(FT=pikepdf.Name.Tx, T="name", V="filled in"))
-        pdf.Root.AcroForm = pikepdf.Dictionary(Fields=[field])
-        pdf.save(saved := io.BytesIO())
-    return saved.getvalue()
-
-
 def with_words(document, sentence):
     with pikepdf.open(io.BytesIO(pdf_bytes(document))) as pdf:
         pdf.pages[0].contents_add(f"\nBT /F 8 Tf 10 TL -280 -250 Td {f'({sentence}) Tj T* ' * 5} ET".encode())
@@ -170,7 +162,7 @@ def test_the_filter_passes_over_forms_spam_and_other_languages_before_any_reques
             "english.pdf": with_words(1, "The committee met on Tuesday and agreed that the bridge should be repaired"),
             "german.pdf": with_words(2, "Der Ausschuss hat sich am Dienstag getroffen und die Reparatur beschlossen"),
             "spam.pdf": with_words(3, "This is where you can download the free ebook that everyone is talking about"),
-            "box.tar.gz": tarball({"form.pdf": form(4), "plain.pdf": pdf_bytes(5)}),
+            "box.tar.gz": tarball({"form.pdf": form_bytes(4), "plain.pdf": pdf_bytes(5)}),
         }
     )
     said = desk.run(*pipeline(server, "--apply_filter", "--pdfs", *named), workers=1)

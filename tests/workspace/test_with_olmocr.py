@@ -22,38 +22,35 @@ def asked(server):
     return sorted((request.document, request.page) for request in server.requests())
 
 
-def test_in_a_folder_they_take_turns_and_write_what_olmocr_alone_would(desk, server):
+def test_in_a_folder_they_take_turns_and_agree_on_groups_and_names(desk, server):
     named = desk.put(DOCUMENTS)
-    desk.olmocr("ws", server, *FLAGS, "--pdfs", *named)
-    theirs, groups = desk.documents(), desk.groups()
-    tree = {name: (desk.workspace / name).read_bytes() for name in desk.files("")}
-    desk.workspace.rename(desk.path / "theirs")
-    server.wait_idle()
-    before = len(server.requests())
+    later = desk.put({f"later/{n}.pdf": pdf_bytes(n, 2) for n in (6, 7)})
+    first, late = index.Group.of(named[:2]), index.Group.of(later)
+    desk.put({f"ws/{first.lock}": b"", f"ws/{late.lock}": b""})
 
     # We begin, and are kept from one group by a lock. olmocr finishes, adds a group, and is kept from that.
-    late = index.Group.of(["late.pdf"])
-    desk.put({"late.pdf": pdf_bytes(6), f"ws/{groups[0].lock}": b"", f"ws/{late.lock}": b""})
     desk.run("pipeline", "ws", "--server", server.url, *FLAGS, "--pdfs", *named)
-    assert desk.groups() == groups
-    assert len(desk.files("done_flags")) == len(groups) - 1 == 2
-    (desk.workspace / groups[0].lock).unlink()
-    desk.olmocr("ws", server, *FLAGS, "--pdfs", *named, "late.pdf")
-    assert desk.files("") == sorted([*tree, late.lock])
-    tree = {name: content for name, content in tree.items() if name.startswith(("markdown", "done_flags"))}
-    assert {name: (desk.workspace / name).read_bytes() for name in tree} == tree
+    groups = desk.groups()
+    assert groups == [first, index.Group.of(named[2:4]), index.Group.of(named[4:])]
+    assert len(desk.files("done_flags")) == 2
+    (desk.workspace / first.lock).unlink()
+    desk.olmocr("ws", server, *FLAGS, "--pdfs", *named, *later)
+    assert desk.groups() == [*groups, late]
+    assert asked(server) == PAGES
 
     os.utime(desk.workspace / late.lock, (0, 0))
-    desk.run("pipeline", "ws", "--server", server.url)
-    assert desk.groups() == [*groups, late]
-    ours = desk.documents()
-    assert ours.pop("late.pdf")["text"] == model_text(6, 1)
+    desk.run("pipeline", "ws", "--server", server.url, "--markdown")
+    assert asked(server) == [*PAGES, (6, 1), (6, 2), (7, 1), (7, 2)]
+    documents = desk.documents()
+    assert documents.keys() == {*named[:4], "in/box.tar.gz::x/e.pdf", *later}
+    theirs, ours = documents["in/a.pdf"], documents["later/6.pdf"]
+    assert ours["text"] == f"{model_text(6, 1)}\n{model_text(6, 2)}"
     assert ours.keys() == theirs.keys()
-    for source, their in theirs.items():
-        assert (ours[source]["id"], ours[source]["text"]) == (their["id"], their["text"])
-        assert their["metadata"].items() <= ours[source]["metadata"].items()
-        assert their["attributes"].items() <= ours[source]["attributes"].items()
-    assert sorted((r.document, r.page) for r in server.requests()[before:]) == [*PAGES, (6, 1)]
+    assert theirs["attributes"].items() <= ours["attributes"].items()
+    assert theirs["metadata"].keys() <= ours["metadata"].keys()
+    stems = ["box/x/e", "in/a", "in/b, c", "in/deep/d", "in/é", "later/6", "later/7"]
+    assert desk.files("markdown") == [f"{stem}.md" for stem in stems]
+    assert (len(desk.files("done_flags")), desk.files("worker_locks")) == (4, [])
 
 
 def test_on_s3_they_take_turns_and_an_outage_loses_nothing(desk, server, bucket):

@@ -203,7 +203,8 @@ def _config(ours: "Sources", section: str) -> tuple[Path, dict[str, Any]]:
 def _mistake(key: str, value: Any) -> str | None:
     """Keys that stand for settings are checked as those."""
     kind = KEYS.get(key)
-    if kind is None or (value.__class__ == kind and (kind is not int or value >= 1)):
+    is_too_small = type(value) is int and value < 1
+    if kind is None or (type(value) is kind and not is_too_small):
         return None
     return "should be " + {int: "a whole number, 1 or more", str: "text in quotes", bool: "true or false"}[kind]
 

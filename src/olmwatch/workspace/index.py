@@ -10,14 +10,13 @@ from typing import NamedTuple
 import zstandard
 
 from olmwatch import names
+from olmwatch.batch.sources import ARCHIVE_NAME
 from olmwatch.errors import SettingsError
 from olmwatch.workspace.store import Store, Stored
 
 INDEX = "work_index_list.csv.zstd"
 DONE_FLAGS = "done_flags"
 LOCKS = "worker_locks"
-
-_ARCHIVE = re.compile(r"\.(zip|cbz|tar|tgz|tar\.(gz|bz2|xz))\Z", re.IGNORECASE)
 
 
 class Group(NamedTuple):
@@ -44,7 +43,7 @@ class Group(NamedTuple):
 
 
 def is_archive(path: str) -> bool:
-    return bool(_ARCHIVE.search(path))
+    return bool(ARCHIVE_NAME.search(path))
 
 
 def can_hold(path: str) -> bool:

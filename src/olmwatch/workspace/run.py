@@ -64,8 +64,12 @@ class Workspace:
         self._refused: dict[str, str] = {}
 
     async def statistics(self) -> dict[str, float]:
-        async with self._opened() as (groups, _):
-            return await in_thread(lambda: stats.gather(self._store, groups))
+        if self._order.pdfs or self._order.sources or self._order.pictures:
+            async with self._opened() as (groups, _):
+                pass
+        else:  # Which needs no right to write.
+            groups = await self._index(may_be_new=False)
+        return await in_thread(lambda: stats.gather(self._store, groups))
 
     async def work(self, choose: Choose, show: Show) -> Summary:
         async with self._opened() as (groups, state):
@@ -83,9 +87,7 @@ class Workspace:
         """The index, with what was named added to it, and a state folder."""
         order, store = self._order, self._store
         named = await in_thread(self._named)  # Before the workspace is made, in case one is misspelt.
-        groups = await in_thread(lambda: index.load(store))
-        if not groups and not named and not self._refused:
-            raise SettingsError(f"{order.workspace} has no {index.INDEX}. Check its name, or add documents with --pdfs")
+        groups = await self._index(may_be_new=bool(named or self._refused))
         await in_thread(store.make)
         with _free_state(store.location, order.state, self._settings.keep_text_days) as state:
             if order.sources or order.pictures:
@@ -94,6 +96,13 @@ class Workspace:
                 size = await self._group_size(named, new, state)
                 groups = await in_thread(lambda: index.add(store, new, size))
             yield groups, state
+
+    async def _index(self, may_be_new: bool) -> list[Group]:
+        groups = await in_thread(lambda: index.load(self._store))
+        if not groups and not may_be_new:
+            workspace = self._order.workspace
+            raise SettingsError(f"{workspace} has no {index.INDEX}. Check its name, or add documents with --pdfs")
+        return groups
 
     def _named(self) -> list[str]:
         order, places = self._order, self._places
