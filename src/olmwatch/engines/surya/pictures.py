@@ -54,8 +54,9 @@ def _part(page: Image.Image, box: Box, margin: int) -> Image.Image:
 
 
 def _span(start: float, end: float, length: int, margin: int) -> tuple[int, int]:
-    first = min(max(int(start * length) - margin, 0), length - 1)
-    return first, max(min(int(end * length) + margin, length), first + 1)
+    whole = math.floor if margin else round  # As Surya cuts blocks, and tables.
+    first = min(max(whole(start * length) - margin, 0), length - 1)
+    return first, max(min(whole(end * length) + margin, length), first + 1)
 
 
 def _fitted(picture: Image.Image) -> Image.Image:
