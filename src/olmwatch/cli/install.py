@@ -24,7 +24,7 @@ def install(
     server: options.Servers = None,
     gpus: options.Gpus = None,
     model: options.Model = None,
-    listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="For health and metrics.")] = None,
+    listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="For everything over HTTP.")] = None,
     user: Annotated[bool, typer.Option("--user", help="As a service of your own, without root.")] = False,
     smoke_test: Annotated[bool, typer.Option("--smoke-test", help="Then wait until it has read a test page.")] = False,
     uninstall: Annotated[bool, typer.Option("--uninstall", help="Remove it. Documents and settings stay.")] = False,

@@ -22,7 +22,7 @@ def watch(
     model: options.Model = None,
     formats: options.Formats = None,
     settle: Annotated[float | None, typer.Option(metavar="SECONDS", help="How long a file must be unchanged.")] = None,
-    listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="For health and metrics.")] = None,
+    listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="For everything over HTTP.")] = None,
     state: options.State = None,
     debug_log: options.DebugLog = None,
 ) -> None:

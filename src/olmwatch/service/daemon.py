@@ -17,7 +17,7 @@ from olmwatch.disk.identity import Identities
 from olmwatch.errors import Outage, SettingsError
 from olmwatch.lanes.choice import Chooser
 from olmwatch.lanes.registry import Registry
-from olmwatch.ledger import Database, InboxRecord, Ledger
+from olmwatch.ledger import InboxRecord, Ledger
 from olmwatch.ledger.lock import own_state
 from olmwatch.meters import Meters
 from olmwatch.pipeline.works import Works
@@ -26,6 +26,8 @@ from olmwatch.service.lifecycle import Systemd
 from olmwatch.service.metrics import Exporter
 from olmwatch.service.observe import service_status
 from olmwatch.service.post import Orders, Post
+from olmwatch.service.reception.door import DOOR, Reception
+from olmwatch.service.reception.jobs import Jobs
 from olmwatch.service.status import Status
 from olmwatch.service.tokens import Tokens
 from olmwatch.settings import Settings, layout
@@ -43,7 +45,11 @@ async def watch(sources: Sources, settings: Settings, front: Front, systemd: Sys
     state, meters = state_folder(settings), Meters()
     orders = await _checked_orders(settings, state)
     hook = webhook.target(settings.webhook)
-    with own_state(state), contextlib.closing(Database(state)) as database, listening.Listener(settings.listen) as port:
+    with (
+        own_state(state),
+        contextlib.closing(await upkeep.open_ledger(state)) as database,
+        listening.Listener(settings.listen) as port,
+    ):
         tokens = Tokens(settings, port.address)
         choices = await Chooser(settings, meters).choose_all()
         for choice in choices:
@@ -81,6 +87,8 @@ class Daemon:
         self.works = works
         self.settings = settings
         self.tokens = tokens
+        self.reception = Reception(works, settings.http, state, group)
+        self.jobs = Jobs(self.reception, state, group)
         self.started = asyncio.Event()
         self._sources = sources
         self._state = state
@@ -91,8 +99,14 @@ class Daemon:
         self._posts: dict[Post, asyncio.Task[None]] = {}
         self._reloading = asyncio.Lock()
 
-    def status(self) -> Status:
-        return service_status(self.works, self._posts, self._state, str(self._listen))
+    @property
+    def posts(self) -> dict[str, Post]:
+        """By their inboxes' names."""
+        return {post.orders.rules.name: post for post in self._posts}
+
+    def status(self, search: str = "") -> Status:
+        status = service_status(self.works, self._posts, self._state, str(self._listen), search)
+        return dataclasses.replace(status, requests=self.reception.requests, jobs=self.jobs.unfinished)
 
     async def metrics(self) -> bytes:
         return await self._exporter.scrape(self.status())
@@ -103,6 +117,7 @@ class Daemon:
 
         hung_up = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hung_up.set)
+        self.jobs.resume()
         self._clear_up(orders)
         await self._follow(orders)
         async with control.answering(self._state, {"status": status, "reload": self.reload}):
@@ -135,7 +150,7 @@ class Daemon:
 
     def _clear_up(self, orders: Sequence[Orders]) -> None:
         """Drop unfinished work for inboxes that are no more, unless its delivery has begun."""
-        doors, documents = {each.rules.name for each in orders}, self.works.ledger.documents
+        doors, documents = {DOOR, *(each.rules.name for each in orders)}, self.works.ledger.documents
         for record in documents.unfinished():
             if record.door not in doors and record.stem is None:
                 documents.forget(record.token)

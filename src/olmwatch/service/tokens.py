@@ -29,10 +29,10 @@ ANYONE = Visitor("")
 
 class Tokens:
     def __init__(self, settings: Settings, address: Address) -> None:
-        """`address` is the one that was bound, so its host is a number. Raises SettingsError, which quotes no token."""
+        """Raises SettingsError, which quotes no token."""
         names = {inbox.name for inbox in settings.inbox}
         self._visitors = [_visitor(line, place, names) for place, line in secrets.token_lines(settings.http)]
-        self.on_loopback = ipaddress.ip_address(address.host).is_loopback
+        self.on_loopback = is_loopback(address.host)
         if len({visitor.key for visitor in self._visitors}) < len(self._visitors):
             raise SettingsError("http.tokens: one token is listed twice. List it once, with all of its inboxes")
         if settings.http.api and not self.on_loopback and not self._visitors:
@@ -48,6 +48,13 @@ class Tokens:
         key = _key(token or "")
         matches = [visitor for visitor in self._visitors if hmac.compare_digest(visitor.key, key)]
         return matches[0] if matches else None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 def _visitor(line: str, place: str, known_inboxes: set[str]) -> Visitor:

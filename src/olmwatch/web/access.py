@@ -1,7 +1,6 @@
 """What every request has to pass before a route sees it, or a byte of its body is read."""
 
 import base64
-import ipaddress
 from collections.abc import Collection
 from urllib.parse import urlsplit
 
@@ -10,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from olmwatch.service.daemon import Daemon
-from olmwatch.service.tokens import Visitor
+from olmwatch.service.tokens import Visitor, is_loopback
 from olmwatch.web import refusals
 
 __all__ = ["Guard", "Visitor", "visitor"]
@@ -74,10 +73,7 @@ def presented_token(authorization: str) -> str | None:
 def is_our_name(host: str, further: Collection[str]) -> bool:
     """Anyone can point a name of theirs at 127.0.0.1, and a browser then takes us for their site."""
     name = _host_name(host)
-    try:
-        return name == "localhost" or name in further or ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return False
+    return name in further or is_loopback(name)
 
 
 def is_from_another_site(method: str, headers: Headers, proxies: Collection[str]) -> bool:

@@ -6,14 +6,24 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from olmwatch.service.daemon import Daemon
 from olmwatch.version import __version__
+from olmwatch.web import chat, ocr, page, reference, suya
 from olmwatch.web.access import Guard
 from olmwatch.web.refusals import handle_refusals
+from olmwatch.web.replies import Replies
+
+DESCRIPTION = "Reads PDFs and pictures. Where tokens are set, send one as Authorization: Bearer TOKEN."
 
 
 def make_app(daemon: Daemon) -> FastAPI:
-    app = FastAPI(title="olmwatch", version=__version__, docs_url=None, redoc_url=None)  # Those two load from a CDN.
+    app = FastAPI(title="olmwatch", version=__version__, description=DESCRIPTION, docs_url=None, redoc_url=None)
     app.add_middleware(Guard, daemon=daemon)
+    app.add_middleware(Replies, counter=daemon.works.meters.http_replies)  # Around the Guard.
     handle_refusals(app)
+    app.include_router(ocr.router(daemon.reception, daemon.jobs))
+    app.include_router(chat.router(daemon.reception, daemon.settings))
+    app.include_router(suya.router(daemon.reception, daemon.settings))
+    app.include_router(reference.router())
+    app.include_router(page.router(daemon))
 
     @app.get("/healthz", response_class=PlainTextResponse)
     async def healthz() -> str:

@@ -1,0 +1,34 @@
+import contextlib
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support import http
+from tests.support.daemon import Daemon, environment
+from tests.support.model_server import ModelServer
+
+
+@contextlib.contextmanager
+def serving(folder, engine):
+    with ModelServer(folder / "server", model=engine, slots=32) as server:
+        env = environment(folder / "home", settle=0.1, http__body_size="2 MiB", olmocr__picture_size=400)
+        daemon = Daemon(folder / "ocr", folder / "home", ["--engine", engine, "--server", server.url], env)
+        try:
+            with http.client(daemon.start()) as client, http.openai_client(daemon) as openai:
+                yield SimpleNamespace(daemon=daemon, server=server, client=client, openai=openai)
+        finally:
+            daemon.kill()
+    assert "Traceback" not in daemon.log, daemon.log
+
+
+@pytest.fixture(scope="session")
+def olmocr_api(tmp_path_factory):
+    """One service for the tests that change nothing in it. Each uses document numbers of its own."""
+    with serving(tmp_path_factory.mktemp("olmocr-api"), "olmocr") as service:
+        yield service
+
+
+@pytest.fixture(scope="module")
+def surya_api(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("surya-api"), "surya") as service:
+        yield service
