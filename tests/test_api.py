@@ -98,6 +98,33 @@ def test_it_works_in_a_running_loop_and_stops_when_the_caller_does(python, serve
     server.wait_idle()
 
 
+def test_reading_waits_for_a_slow_caller_and_ctrl_c_stops_it(python, server, tmp_path):
+    plant(tmp_path, {f"in/{number:03}.pdf": pdf_bytes(1) for number in range(150)} | {"slow.pdf": pdf_bytes(2)})
+    server.hold(2, 1)
+    program = """
+        import signal
+        from loguru import logger
+        from olmwatch import read_many
+        done = []
+        logger.configure(handlers=[{"sink": done.append, "filter": lambda record: "Done" in record["message"]}])
+        logger.enable("olmwatch")
+        results = read_many(["in", "slow.pdf"], limits={"active_documents": 4})
+        next(results)
+        while len(done) < 64:
+            time.sleep(0.05)
+        time.sleep(2)  # Long enough to run on, if it would.
+        say(len(done) < 100)
+        say(len([next(results) for _ in range(149)]))
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.alarm(1)
+            next(results)
+        except KeyboardInterrupt:
+            say(left_behind())
+    """
+    assert python(program, server__urls=server.url) == [True, 149, []]
+
+
 def test_a_program_that_ends_midway_leaves_no_vllm_and_logs_only_if_asked(python, model_server, tmp_path):
     vllm = model_server(started=False)
     plant(tmp_path, {"in/a.pdf": pdf_bytes(1), "in/slow.pdf": pdf_bytes(2)})

@@ -46,8 +46,8 @@ def test_every_kind_of_source_is_delivered_once_and_the_failure_is_named(olmwatc
         "scans/bad.pdf": b"%PDF-1.4 and no more",
         "mail/2026/05/c.pdf": pdf_bytes(5),
         "mail/2026/05/logo.png": picture_bytes(6),
-        "listed/d.pdf": pdf_bytes(7),
-        "list.txt": b"\xef\xbb\xbflisted/d.pdf\r\n\r\none.pdf\r\n",
+        "listé/d.pdf": pdf_bytes(7),
+        "list.txt": "listé/d.pdf\r\n\r\none.pdf\r\n".encode("utf-8-sig"),
         "box.zip": zip_bytes({"inner/e.pdf": pdf_bytes(8)}),
     }
     plant(tmp_path, sources)
@@ -72,7 +72,8 @@ def test_every_kind_of_source_is_delivered_once_and_the_failure_is_named(olmwatc
     shutil.rmtree(tmp_path / "home/state")
     (tmp_path / "scans/bad.pdf").unlink()
     before, requests = files(tmp_path / "out"), len(server.requests())
-    again = json.loads(olmwatch(*command, "--json", "--server", server.url).stdout)
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}
+    again = json.loads(olmwatch(*command, "--json", "--server", server.url, **ascii_locale).stdout)
     assert (again["documents"], again["already_done"], again["failed"]) == (0, 7, {})
     assert (files(tmp_path / "out"), len(server.requests())) == (before, requests)
 

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import PurePosixPath
 
 from olmwatch import names
-from olmwatch.batch.storage import Out
+from olmwatch.batch.storage import Out, as_path
 from olmwatch.errors import SettingsError
 
 FORMAT = 1
@@ -95,7 +95,7 @@ class Manifest:
             if stored["format"] > FORMAT:
                 raise SettingsError(f"{self._out.location}: {part} was written by a newer olmwatch. Upgrade this one")
             entry = Entry(**{each.name: stored[each.name] for each in fields(Entry) if each.name in stored})
-            return entry if _is_sound(entry) else None
+            return _in_this_locale(entry) if _is_sound(entry) else None
         return None
 
 
@@ -103,6 +103,13 @@ def _is_sound(entry: Entry) -> bool:
     """Whoever may write to --out may write a manifest, and must not get us to write elsewhere by it."""
     stays_inside = not any(part in ("", "..") for path in (entry.name, *entry.files) for part in path.split("/"))
     return stays_inside and isinstance(entry.source, str) and isinstance(entry.at, int | float)
+
+
+def _in_this_locale(entry: Entry) -> Entry:
+    """A cron job and a terminal may spell the same name differently."""
+    files = {as_path(path): sha256 for path, sha256 in entry.files.items()}
+    archive = entry.archive and as_path(entry.archive)
+    return replace(entry, source=as_path(entry.source), name=as_path(entry.name), files=files, archive=archive)
 
 
 def _lines(entries: list[Entry]) -> bytes:

@@ -14,7 +14,7 @@ import s3fs
 from botocore import exceptions as boto
 
 from olmwatch import names
-from olmwatch.batch.storage import MANIFEST_FOLDER, MANIFEST_PREFIX, Found
+from olmwatch.batch.storage import MANIFEST_FOLDER, MANIFEST_PREFIX, Found, as_path
 from olmwatch.disk.threads import in_thread
 from olmwatch.doors import Content, Destination, NameRefused, NameTaken
 from olmwatch.errors import Outage, SettingsError
@@ -88,7 +88,7 @@ class _FileSystem(s3fs.S3FileSystem):  # type: ignore[misc]
 
     def split_path(self, path: str) -> tuple[str, str, None]:
         """A key is taken as it is, even one with "?versionId=" in it."""
-        return *_split(path), None
+        return *_split(as_path(path)), None
 
 
 class S3Storage:
@@ -136,7 +136,7 @@ class S3Storage:
                 path = each["Key"].removeprefix(prefix)
                 is_marker = not path or path.endswith("/")
                 if not is_marker and (depth is None or path.count("/") < depth):
-                    yield Found(f"{folder}/{path}", each["Size"], each.get("ETag", ""))
+                    yield Found(f"{folder}/{as_path(path)}", each["Size"], each.get("ETag", ""))
             if not page.get("IsTruncated"):
                 return
             request["ContinuationToken"] = page["NextContinuationToken"]
@@ -200,8 +200,8 @@ class S3Out:
         def look() -> set[str]:
             if len(paths) <= CONNECTIONS:
                 return {path for path in paths if self._storage.file(f"{self.location}/{path}")}
-            present = {found.location for found in self._storage.below(self.location)}
-            return {path for path in paths if f"{self.location}/{names.as_unicode(path)}" in present}
+            present = {_split(found.location) for found in self._storage.below(self.location)}
+            return {path for path in paths if _split(f"{self.location}/{path}") in present}
 
         return await in_thread(look)
 

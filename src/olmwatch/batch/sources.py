@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 
 from olmwatch import names
 from olmwatch.batch.places import Places
-from olmwatch.batch.storage import Found, Storage
+from olmwatch.batch.storage import Found, Storage, as_path
 from olmwatch.errors import SettingsError
 from olmwatch.intake.ignore import Ignore
 from olmwatch.pages.kinds import PICTURES, Kind
@@ -159,7 +159,7 @@ def _split_glob(source: str, storage: Storage) -> tuple[str, list[str]]:
 def _spellings(line: str, beside: str) -> list[str]:
     """A line as it stands; without Explorer's quotes and backslashes; and relative to the list instead of to us."""
     bare = line.strip().removeprefix('"').removesuffix('"')
-    here = [bare, line, bare.replace("\\", "/")]
-    if names.as_unicode(bare) != bare:  # Saved by Notepad as "ANSI", unless the file's own name is like that.
-        here += [os.fsencode(each).decode("cp1252", "replace") for each in here]
+    here = [as_path(each) for each in (bare, line, bare.replace("\\", "/"))]
+    if names.as_unicode(here[0]) != bare:  # Saved by Notepad as "ANSI", unless the file's own name is like that.
+        here += [as_path(os.fsencode(each).decode("cp1252", "replace")) for each in here]
     return list(dict.fromkeys(here + [os.path.join(beside, each) for each in here if bare and "://" not in each]))

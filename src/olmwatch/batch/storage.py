@@ -1,5 +1,6 @@
 """Where a batch finds its documents and leaves its results: this machine's folders, or S3."""
 
+import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -12,6 +13,11 @@ class Found(NamedTuple):
     location: str  # An absolute path, or a URL.
     size: int
     version: str  # It changes whenever the content does, and perhaps at other times.
+
+
+def as_path(text: str) -> str:
+    """A name from a list or a server, spelt as Python spells those of files. That differs only in a legacy locale."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 class Storage(Protocol):
