@@ -36,6 +36,7 @@ class Underway:
     left: set[str]
     readings: dict[str, list[Reading]] = field(default_factory=dict)  # By path. An archive has many.
     is_whole: bool = True  # Whether every file could be looked at from this machine.
+    has_failures: bool = False
     ended: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -90,6 +91,7 @@ class Worker:
     def observe(self, document: Document) -> None:
         path = (document.archive or document).origin.source
         underway = self._by_path[path]
+        underway.has_failures |= document.state is State.FAILED
         if document.state is State.DONE and document.reading is not None:
             underway.readings.setdefault(path, []).append(document.reading)
         if document.archive is None:
@@ -178,6 +180,8 @@ class Worker:
             await self._write_markdown(path, readings)
         if underway.is_whole:
             await patiently(lambda: self._store.write(group.done_flag, b""))
+            if underway.has_failures:
+                logger.info(f"A group is done, though some of it failed. To try it again, delete {group.done_flag}.")
         await patiently(lambda: self._locks.release(group))
         self._underway.remove(underway)
         self._changed.set()
