@@ -1,8 +1,9 @@
-"""Two things that asyncio nearly does."""
+"""A few things that asyncio nearly does."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any
 
 
 @contextlib.asynccontextmanager
@@ -22,3 +23,14 @@ async def wait(event: asyncio.Event, timeout: float | None) -> None:
         async with asyncio.timeout(timeout):
             await event.wait()
     event.clear()
+
+
+async def with_grace(work: Coroutine[Any, Any, None], seconds: float) -> None:
+    """If we are cancelled, the work has that long to finish before it is cancelled too."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        with contextlib.suppress(Exception):
+            await asyncio.wait_for(task, seconds)
+        raise

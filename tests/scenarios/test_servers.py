@@ -80,8 +80,10 @@ def test_honest_repetition_survives_and_blank_pages_never_reach_the_model(watch,
     assert (daemon.text("empty"), flags(daemon, "empty")) == ("", [[], []])
     assert {(request.document, request.page) for request in server.requests()} == {(1, 2)}
     pattern = server.requests()[0].body["structured_outputs"]["regex"]
-    front = "---\nprimary_language: en\nis_rotation_valid: True\nrotation_correction: 0\n"
+    front = (
+        "---\nprimary_language: en\nis_rotation_valid: True\nrotation_correction: 0\n"
         "is_table: True\nis_diagram: False\n---"
+    )
     assert (
         re.fullmatch(pattern, front) and re.fullmatch(pattern, f"{front}\n{table}") and not re.fullmatch(pattern, table)
     )

@@ -161,3 +161,10 @@ def test_the_sample_explains_every_setting_and_works_uncommented(load):
     sections = {name for name, value in table.items() if isinstance(value, dict)}
     assert set(keys()) == (table.keys() - sections) | {f"{name}.{key}" for name in sections for key in table[name]}
     assert load(SAMPLE.read_text()) == load("")
+
+
+def test_the_main_servers_credential_is_not_sent_to_another_lanes_host(load, tmp_path, monkeypatch):
+    (tmp_path / "api_key").write_text("ours")
+    monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(tmp_path))
+    settings = load('[[lane]]\nengine = "docling"\nurls = "http://other:1"')
+    assert (secrets.api_key(settings.server), secrets.api_key(settings.lane[0])) == ("ours", None)

@@ -45,6 +45,7 @@ class Client:
     def __init__(self, url: str, api_key: str | None) -> None:
         self.url = url
         self._api_key = api_key
+        self._has_health = False
         self._proxies: dict[str, str | None] = {}
 
     async def __aenter__(self) -> Self:
@@ -69,11 +70,15 @@ class Client:
             ) from None
 
     async def check_health(self) -> None:
-        """vLLM lists its models even when its engine is dead. Other servers have no such route, which is no fault."""
+        """vLLM lists its models even when its engine is dead. A gateway that has no such route may say anything."""
         try:
             await self._get(f"{self._root()}/health")
+            self._has_health = True
         except Refused as refusal:
-            if refusal.status >= 500:
+            if self._has_health and refusal.status >= 500:
+                raise
+        except (Unreachable, wire.Garbled):
+            if self._has_health:
                 raise
 
     async def load(self) -> Load | None:
@@ -83,20 +88,24 @@ class Client:
         except (Unreachable, Refused, wire.Garbled):
             return None
 
-    async def chat(self, request: ChatRequest, model: Model, on_token: Callable[[], None]) -> ChatReply:
-        """Leaving early, for a loop or by cancellation, closes the connection, which ends the generation."""
+    async def chat(self, request: ChatRequest, model: Model, on_token: Callable[[int], None]) -> ChatReply:
+        """Leaving early, for a loop or by cancellation, closes the connection, which ends the generation.
+
+        `on_token` gets 0, or the reply's length in tokens if it came all at once.
+        """
         reader = wire.ReplyReader(model.source, request.patient)
         body = aiohttp.BytesPayload(wire.request_body(request, model.id), content_type="application/json")
         async with self._request("POST", f"{self.url}/chat/completions", UNHURRIED, body) as response:
             if response.content_type == "application/json":  # It does not stream.
                 reader.take(await response.read())
-                on_token()
-                return reader.reply()
+                reply = reader.reply()
+                on_token(max(reply.output_tokens, 1))
+                return reply
             while not reader.ended and (data := await response.content.readany()):
                 before = reader.tokens
                 reader.feed(data)
                 if reader.tokens > before:  # Not for a proxy's keep-alive comments.
-                    on_token()
+                    on_token(0)
             return reader.reply()
 
     def _root(self) -> str:
@@ -123,24 +132,29 @@ class Client:
                     raise Refused(response.status, words, pause)
                 yield response
         except aiohttp.ClientConnectorError as error:
-            refused = isinstance(error.os_error, ConnectionRefusedError)
-            raise Unreachable("nothing is listening there" if refused else str(error.os_error)) from None
+            cause = error.__cause__ or error
+            raise Unreachable(
+                "nothing is listening there" if isinstance(cause, ConnectionRefusedError) else str(cause)
+            ) from None
         except TimeoutError:
             raise Unreachable("it does not answer") from None
         except (aiohttp.ClientError, OSError) as error:
             raise wire.Garbled(f"the connection broke ({type(error).__name__})") from None
 
 
+def is_loopback(url: str) -> bool:
+    host = (urlsplit(url).hostname or "").rstrip(".")
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return address.is_loopback or address.is_unspecified
+
+
 def proxy_for(url: str) -> str | None:
     """The environment's proxy, but never for loopback: there it would mean the proxy's own machine."""
     parts = urlsplit(url)
-    host = (parts.hostname or "").rstrip(".")
-    try:
-        address = ipaddress.ip_address(host)
-        is_local = address.is_loopback or address.is_unspecified
-    except ValueError:
-        is_local = host == "localhost" or host.endswith(".localhost")
-    if is_local or urllib.request.proxy_bypass(parts.netloc):
+    if is_loopback(url) or urllib.request.proxy_bypass(parts.netloc):
         return None
     proxy = urllib.request.getproxies().get(parts.scheme)
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy

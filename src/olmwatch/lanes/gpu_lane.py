@@ -61,9 +61,9 @@ class GpuLane(ServerLane):
         self._used_at = time.monotonic()
         self._look_now.set()
 
-    async def _probe(self) -> None:
+    async def _probe(self, in_doubt: bool) -> None:
         if self._is_up:
-            await super()._probe()
+            await super()._probe(in_doubt)
         if not self._is_up:  # Perhaps only since the answer was sent.
             self._model = None
 

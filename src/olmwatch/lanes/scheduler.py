@@ -19,6 +19,10 @@ from olmwatch.meters import Meters
 # A server's death says little about any one of the pages that it held. After this many, a page goes alone, and if
 # the server dies again, there is no other suspect.
 CRASHES_BEFORE_ISOLATION = 2
+# But after so many such pages with none read in between, it is a server that dies of anything. Suspects then stand
+# aside for others, and try it now and then.
+MOST_CONVICTIONS_IN_A_ROW = 2
+STAND_ASIDE = 120.0
 
 
 @dataclass(slots=True)
@@ -48,6 +52,7 @@ class Scheduler(Generic[RequestT, ReplyT]):
         self.window = Window()
         self.has_worked = False
         self._meters = meters
+        self._convictions = 0
         self._waiting: Turns[tuple[Errand[RequestT, ReplyT], asyncio.Future[_Grant[RequestT, ReplyT]]]] = Turns()
         self._reserved: dict[Lane[RequestT, ReplyT], asyncio.Event] = {}  # For a suspect, which waits on the event.
         for lane in lanes:
@@ -78,7 +83,7 @@ class Scheduler(Generic[RequestT, ReplyT]):
                 except Setback as error:
                     setback = error
                 else:
-                    self.has_worked = True
+                    self.has_worked, self._convictions = True, 0
                     return reply
             logger.debug(f"{lane.name}: {setback}")
             self._meters.retries.labels(setback.cause).inc()
@@ -86,10 +91,18 @@ class Scheduler(Generic[RequestT, ReplyT]):
             if setback.blame is Blame.EITHER:
                 errand.crashes = max(errand.crashes, grant.crashes + 1)  # Requests that fell together count once.
                 if grant.alone:
-                    raise PageCrashesServer(f"the model server went down {errand.crashes} times while reading it")
+                    await self._convict(errand)
             await asyncio.sleep(setback.delay)
             if setback.blame is Blame.REQUEST:
                 raise RequestFailed(str(setback))
+
+    async def _convict(self, errand: Errand[RequestT, ReplyT]) -> None:
+        if self._convictions < MOST_CONVICTIONS_IN_A_ROW:
+            self._convictions += 1
+            raise PageCrashesServer(f"the model server went down {errand.crashes} times while reading it")
+        until = time.monotonic() + STAND_ASIDE
+        while self._convictions and time.monotonic() < until:  # noqa: ASYNC110
+            await asyncio.sleep(0.5)
 
     def review(self) -> None:
         self.window.fit(sum(lane.limit for lane in self.lanes))

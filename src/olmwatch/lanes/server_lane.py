@@ -10,7 +10,7 @@ from loguru import logger
 from olmwatch.concurrency import task_group, wait
 from olmwatch.engines.protocol import ChatReply, ChatRequest, Serving
 from olmwatch.errors import SettingsError
-from olmwatch.lanes.client import Client, Model, Refused, Unreachable
+from olmwatch.lanes.client import Client, Model, Refused, Unreachable, is_loopback
 from olmwatch.lanes.failures import Failures
 from olmwatch.lanes.lane import Blame, Lane, LaneState, Setback
 from olmwatch.lanes.silence import Flight, Silence
@@ -19,7 +19,11 @@ from olmwatch.lanes.wire import Garbled
 from olmwatch.meters import Meters
 from olmwatch.settings import ServerSettings
 
-BUSY = (429, 503)
+STARTING = 60.0  # Seconds for which a refusal is taken for a mistake in our settings, and ends the service.
+FORGIVE = 30.0  # Seconds without a failure, after which a lane with nothing to do is taken to be well.
+FAR_AWAY = 15  # Another machine's server is asked how it is this many times less often, while it is idle.
+USUAL_TOKENS, PREFILL_TOKENS = 500, 50
+UNAVAILABLE = (402, 429, 502, 503, 504)
 REMEDIES = {
     401: "Check server.api_key",
     403: "Check server.api_key",
@@ -55,6 +59,8 @@ class ServerLane(Lane[ChatRequest, ChatReply]):
         self._absence: str | None = None  # Why not.
         self._trouble: str | None = None  # Why it serves nothing, though it can be reached.
         self._wrong_settings: str | None = None
+        self._born = time.monotonic()
+        self._has_answered = False
         self._paused_until = -math.inf
         self._probing = asyncio.Lock()
         self._probed_at = -math.inf
@@ -95,7 +101,7 @@ class ServerLane(Lane[ChatRequest, ChatReply]):
             reply = await self._fly(request, self._model)
         except (Unreachable, Refused, Garbled, TimeoutError) as error:
             raise await self._setback(request, error) from None
-        self._failures.clear()
+        self._failures.success()
         self._set_problem(self._absence, None)
         self._tokens_in.inc(reply.input_tokens)
         self._tokens_out.inc(reply.output_tokens)
@@ -109,10 +115,12 @@ class ServerLane(Lane[ChatRequest, ChatReply]):
     async def _fly(self, request: ChatRequest, model: Model) -> ChatReply:
         flight = self._silence.take_off(time.monotonic(), others=len(self._flights))
 
-        def on_token() -> None:
+        def on_token(tokens_at_once: int) -> None:
             now = time.monotonic()
             if not flight.started:
-                self._throttle.first_token(now - flight.sent_at, self._more_is_wanted(), now)
+                # A reply that is not streamed takes as long as it is, so it is scaled to a usual page's length.
+                scale = USUAL_TOKENS / (tokens_at_once + PREFILL_TOKENS) if tokens_at_once else 1
+                self._throttle.first_token((now - flight.sent_at) * scale, self._more_is_wanted(), now)
                 self.dispatcher.review()
             self._silence.hear(flight, now)
 
@@ -128,28 +136,31 @@ class ServerLane(Lane[ChatRequest, ChatReply]):
         if isinstance(error, Unreachable):
             self._lose(f"{self._client.url} cannot be reached: {error}")
             return Setback(str(error), "server_down", Blame.SERVER, delay=0.5)
-        if isinstance(error, Refused) and error.status in BUSY:
-            self._back_off(error.retry_after or 1.0)
-            return Setback(str(error), "busy", Blame.SERVER)
-        if isinstance(error, Refused) and error.status in REMEDIES:
-            self._set_problem(self._absence, self._blame_settings(error))
-            self._back_off(5.0)
-            return Setback(str(error), "error", Blame.SERVER)
-
+        if isinstance(error, Refused) and (error.status in UNAVAILABLE or error.status in REMEDIES):
+            return self._refusal(request, error, now)
         stalled = isinstance(error, TimeoutError)
         what = f"no token came for {self._settings.stall_seconds:g} s" if stalled else str(error)
         if not await self._is_there(since=now):
             return Setback(what, "server_down", Blame.EITHER)
-        failing_for = self._failures.add(hash(request.png), now)
-        if self._failures.accuse_server:
-            self._set_problem(
-                self._absence, self._trouble or f"{self._client.url} fails every page: {what}. See its log"
-            )
+        may_pass = not stalled and not (isinstance(error, Refused) and error.status < 500)
+        judged = self._failures.error(hash(request.png), now, may_pass)
+        if judged.holds_lane:
             self._throttle.refused(now)
-        blame = Blame.SERVER if self._failures.excuse(failing_for) else Blame.REQUEST
-        # A server's error may pass, so the page's attempts are spread over some seconds.
-        may_pass = blame is Blame.SERVER or not (stalled or (isinstance(error, Refused) and error.status < 500))
-        return Setback(what, "stalled" if stalled else "error", blame, min(max(failing_for, 0.2), 3.0) * may_pass)
+        if judged.is_trouble and not self._trouble:
+            self._set_problem(self._absence, f"{self._client.url} fails every page: {what}. See its log")
+        return Setback(what, "stalled" if stalled else "error", judged.blame, judged.delay)
+
+    def _refusal(self, request: ChatRequest, refusal: Refused, now: float) -> Setback:
+        is_mistake = refusal.status in REMEDIES
+        pause = refusal.retry_after or (3.0 if is_mistake else 1.0)
+        judged = self._failures.refusal(None if refusal.status == 429 else hash(request.png), now, pause)
+        if judged.holds_lane:
+            self._back_off(pause)
+        if judged.holds_lane and is_mistake:
+            self._set_problem(self._absence, self._blame_settings(refusal, has_worked=self.dispatcher.has_worked))
+        elif judged.is_trouble:
+            self._set_problem(self._absence, f"{self._client.url} takes no pages: {refusal}")
+        return Setback(str(refusal), "error" if is_mistake else "busy", judged.blame, judged.delay)
 
     def _back_off(self, seconds: float) -> None:
         now = time.monotonic()
@@ -161,9 +172,10 @@ class ServerLane(Lane[ChatRequest, ChatReply]):
     def _more_is_wanted(self) -> bool:
         return self.in_flight >= self.limit and self.dispatcher.waiting > 0
 
-    def _blame_settings(self, refusal: Refused) -> str:
+    def _blame_settings(self, refusal: Refused, has_worked: bool) -> str:
         message = f"{self._client.url} said {str(refusal).rstrip('.')}. {REMEDIES[refusal.status]}"
-        if not self.dispatcher.has_worked:  # Later on, it is the server that has changed, and it may change back.
+        # Later on, it is likelier that the server has changed, and it may change back.
+        if not has_worked and time.monotonic() - self._born < STARTING:
             self._wrong_settings = message
             self._look_now.set()
         return message
@@ -173,33 +185,42 @@ class ServerLane(Lane[ChatRequest, ChatReply]):
         while not self._wrong_settings:
             now = time.monotonic()
             is_talking = self._model and now - self._silence.progress_at < self._settings.poll_interval
-            is_there = is_talking or await self._is_there(since=now)
+            is_there = is_talking or await self._is_there(since=now, in_doubt=self._model is None)
+            if self._trouble and not self.in_flight and now > max(self._failures.last_at, self._paused_until) + FORGIVE:
+                self._failures.clear()  # Nothing is left to try it with, and while it is down, nothing may come.
+                self._set_problem(self._absence, None)
             pause = 0.1 if is_there else min(2 * pause, self._settings.poll_interval)
-            await wait(self._look_now, self._settings.poll_interval if is_there else pause)
+            await wait(self._look_now, self._idle_interval if is_there else pause)
         raise SettingsError(self._wrong_settings)
 
-    async def _is_there(self, since: float) -> bool:
+    @property
+    def _idle_interval(self) -> float:
+        return self._settings.poll_interval * (1 if is_loopback(self._client.url) else FAR_AWAY)
+
+    async def _is_there(self, since: float, in_doubt: bool = True) -> bool:
         """As found by a probe that began after `since`. Requests that fail together share one."""
         async with self._probing:
             if self._probed_at < since:
-                self._probed_at = time.monotonic()
-                await self._probe()
+                self._probed_at = time.monotonic() if in_doubt else self._probed_at
+                await self._probe(in_doubt)
         return self._model is not None
 
-    async def _probe(self) -> None:
+    async def _probe(self, in_doubt: bool) -> None:
         if self._model is None:
             self._client.url = self.locate()
         try:
-            await self._client.check_health()
+            if in_doubt:  # Only then, since on some gateways it costs a completion.
+                await self._client.check_health()
             self._model = choose_model(await self._client.models(), self._settings.model, self._serving)
         except Refused as refusal:
             if refusal.status in REMEDIES:
-                self._lose(self._blame_settings(refusal))
+                self._lose(self._blame_settings(refusal, has_worked=self._has_answered or self.dispatcher.has_worked))
             elif refusal.status != 429 or self._model is None:
                 self._lose(f"{self._client.url} said {refusal}")
         except (Unreachable, Garbled) as error:
             self._lose(f"{self._client.url} cannot be reached: {error}")
         else:
+            self._has_answered = True
             self._set_problem(None, self._trouble)
             self.dispatcher.review()
 
@@ -227,7 +248,7 @@ class ServerLane(Lane[ChatRequest, ChatReply]):
                 misses = 0 if self.load else misses + 1
                 self._take_in(before)
             if not self._flights:
-                await wait(self._took_off, self._settings.poll_interval if misses < 3 else 30)
+                await wait(self._took_off, self._idle_interval if misses < 3 else 30)
             is_searching = self._more_is_wanted() and self._throttle.is_searching(time.monotonic())
             await asyncio.sleep(
                 5 if misses >= 3 else 0.1 if is_searching else min(0.5, self._settings.stall_seconds / 4)

@@ -18,6 +18,7 @@ LONGEST_REPLY = 4 << 20  # Characters. A hundred times what fits in a model's co
 LONGEST_RETRY_AFTER = 3600.0
 
 _PICTURE = "<the picture>"
+_OTHER_STOPS = ("eos", "eos_token", "end_turn", "stop_sequence")  # As other servers say it.
 _RUNNING, _WAITING = "vllm:num_requests_running", "vllm:num_requests_waiting"
 _CACHE = ("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc")  # The second is its older name.
 _GENERATED = "vllm:generation_tokens_total"
@@ -105,7 +106,8 @@ class ReplyReader:
         counted = {key: value for key, value in usage.items() if isinstance(value, int) and 0 <= value < 1 << 32}
         taken, given = counted.get("prompt_tokens", 0), counted.get("completion_tokens", self.tokens)
         confidence = round(sum(self._chances) / len(self._chances), 4) if self._chances else None
-        return ChatReply("".join(self._pieces), self._finish, self._model, taken, given, confidence)
+        finish = "stop" if self._finish in _OTHER_STOPS else self._finish
+        return ChatReply("".join(self._pieces), finish, self._model, taken, given, confidence)
 
 
 def complaint(body: bytes) -> str:

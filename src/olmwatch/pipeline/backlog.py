@@ -19,7 +19,7 @@ from olmwatch.lanes.window import Window
 from olmwatch.settings import Limits
 
 SMALL_PAGES = 10
-SMALL_BYTES = 32 << 20  # Until its pages have been counted, any file up to this size may be small.
+SMALL_BYTES = 128 << 20  # Until its pages have been counted, any file up to this size may be small.
 CROWD = 16  # Files beyond so many, each within a second of the last, are a bulk job however small each is.
 MOST_OPENING = 4
 ABOVE_ALL = 1 << 63  # No inbox's priority is this high.
@@ -124,7 +124,7 @@ class Backlog:
         self._last_added = now
         if document.door.in_order or document.size > SMALL_BYTES:
             return Size.LARGE
-        return Size.SMALL if self._crowd <= CROWD else Size.ONE_OF_A_CROWD
+        return Size.SMALL if self._crowd <= CROWD and not document.archive else Size.ONE_OF_A_CROWD
 
     def counted(self, job: Job, pages: int, may_give_way: bool) -> None:
         """Rank a document by its pages, now that they are known. Raises GiveWay if that costs it its turn."""
@@ -164,8 +164,14 @@ class Backlog:
             return False
         if all(other.is_archive for other in self._active):  # They wait for their members, who may be behind this one.
             return True
-        spooled = sum(other.document.size for other in self._active) + job.document.size
-        return len(self._active) < self._limits.active_documents and spooled <= self._limits.spool_size
+        if len(self._active) >= self._limits.active_documents:
+            return False
+        # A member's bytes are counted with its archive's, and one small document at a time may go over the limit.
+        is_first_small = ticket.rank[1] == Size.SMALL and all(
+            o.ticket.rank > ticket.rank for o in self._active if not o.is_archive
+        )
+        spooled = sum(other.document.size for other in self._active if not other.document.archive)
+        return bool(job.document.archive) or is_first_small or spooled + job.document.size <= self._limits.spool_size
 
     async def _see_through(self, job: Job) -> None:
         try:

@@ -5,6 +5,7 @@ the top, and an outage by repeating one step.
 """
 
 import asyncio
+import contextlib
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Mapping
@@ -13,6 +14,7 @@ from typing import TypeVar
 from loguru import logger
 
 from olmwatch import names
+from olmwatch.concurrency import with_grace
 from olmwatch.doors import Content, NameRefused, NameTaken, Receipt, State, Withdrawn
 from olmwatch.errors import DocumentError, Outage
 from olmwatch.ledger import Record
@@ -30,6 +32,8 @@ from olmwatch.wording import count
 
 T = TypeVar("T")
 
+# Stopping waits this long for files that are being written. The next release might write other bytes, and make a -2.
+STOPPING_GRACE = 2.0
 MOST_OPENINGS = 4  # A file that was being opened each of the last so many times that we died is taken to be the cause.
 
 
@@ -176,13 +180,18 @@ class Life:
                 await works.namer.choose(document, record, destination, files, wanted)
             await self._commit()  # The name first, so that a repeat does not make a -2.
             assert record.stem is not None
-            await destination.publish(folder, record.stem, files, record.token)
+            await with_grace(publish(record.stem), STOPPING_GRACE)
+
+        async def publish(stem: str) -> None:
+            await destination.publish(document.name.parent, stem, files, record.token)
+            record.published = True
+            with contextlib.suppress(Outage):  # It is saved again before the original is touched.
+                await self._save()
 
         with works.meters.stage_seconds.labels("deliver").time():
             while not record.published:
                 try:
                     await self._step(attempt)
-                    record.published = True
                 except NameTaken:
                     record.stem = None
                 except NameRefused:

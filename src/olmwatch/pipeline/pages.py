@@ -50,7 +50,9 @@ class PageReading:
                 known = self._works.ledger.pages.get(self._sha256, self._recipe, self._record.token)
                 for number in known.keys() & numbers:
                     self._add(number, known[number], "reused")
-            await self._read([number for number in numbers if number not in self._results])
+            # Again if it stopped for a reason that the pages then in flight took away.
+            while (unread := [number for number in numbers if number not in self._results]) and not self._should_stop:
+                await self._read(unread)
         if self._is_hopeless:
             raise DocumentError(
                 "has pages that cannot be drawn: it is damaged, or they need more time or memory than is allowed. "
@@ -59,6 +61,10 @@ class PageReading:
         if len(self._results) < len(numbers):
             raise Withdrawn("it has been taken out of the inbox")
         return {n: replace(self._results[n], flags=self._results[n].flags + self._prepared.flags) for n in numbers}
+
+    @property
+    def _should_stop(self) -> bool:
+        return self._document.origin.gone or self._is_hopeless
 
     @property
     def _is_hopeless(self) -> bool:
@@ -71,7 +77,7 @@ class PageReading:
         async with task_group() as group:
             for number in numbers:
                 await window.enter(ticket)
-                if self._document.origin.gone or self._is_hopeless:
+                if self._should_stop:
                     window.leave(ticket)
                     break
                 group.create_task(self._read_one(number)).add_done_callback(lambda _: window.leave(ticket))

@@ -22,7 +22,8 @@ class Workspace:
 
     async def make(self, scratch: Path) -> None:
         try:
-            scratch.mkdir(parents=True, exist_ok=True)  # A thread could outlive a withdrawal, and undo `remove`.
+            # Not in a thread, which could outlive a withdrawal and undo `remove`.
+            scratch.mkdir(parents=True, exist_ok=True)  # noqa: ASYNC240
         except OSError as error:
             raise outage(f"cannot write to {self._folder.parent}", error) from error
 

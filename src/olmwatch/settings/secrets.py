@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from olmwatch.errors import SettingsError
-from olmwatch.settings.schema import HttpSettings, InboxRules, ServerSettings, WebhookSettings
+from olmwatch.settings.schema import HttpSettings, InboxRules, LaneSettings, ServerSettings, WebhookSettings
 from olmwatch.settings.values import read_text
 
 
@@ -12,7 +12,8 @@ def api_key(server: ServerSettings) -> str | None:
     if server.api_key is not None:
         key = server.api_key.get_secret_value().strip()
     else:
-        key = _read("server.api_key_file", server.api_key_file or _credential("api_key")).strip()
+        credential = None if isinstance(server, LaneSettings) else _credential("api_key")  # It is another host's.
+        key = _read("server.api_key_file", server.api_key_file or credential).strip()
     if not (key.isascii() and key.isprintable()):
         raise SettingsError("server.api_key: the key should be one line of plain characters")
     return key or None

@@ -5,7 +5,6 @@ import grp
 import json
 import os
 import re
-import re
 import shlex
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple

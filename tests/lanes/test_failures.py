@@ -1,0 +1,28 @@
+from olmwatch.lanes.failures import BENEFIT_OF_DOUBT, LASTING, PAGES_THAT_ACCUSE, Failures
+from olmwatch.lanes.lane import Blame
+
+
+def test_an_error_is_the_pages_until_several_pages_in_a_row_have_one():
+    failures = Failures()
+    blames = [failures.error(page, 0, may_pass=True).blame for page in range(PAGES_THAT_ACCUSE)]
+    assert blames == [Blame.REQUEST] * (PAGES_THAT_ACCUSE - 1) + [Blame.SERVER]
+    assert failures.error(0, BENEFIT_OF_DOUBT, may_pass=True).blame is Blame.REQUEST
+    failures.success()
+    assert not failures.error(1, BENEFIT_OF_DOUBT, may_pass=True).is_trouble
+
+
+def test_a_gateway_that_refuses_everything_is_an_outage_for_as_long_as_it_lasts_and_shows():
+    failures = Failures()
+    judged = [failures.refusal(1, now, pause=1) for now in range(5000)]
+    assert all(each.blame is Blame.SERVER and each.holds_lane for each in judged)
+    assert [each.is_trouble for each in judged].index(True) == LASTING
+
+
+def test_a_page_that_alone_is_refused_stands_aside_then_frees_the_lane_and_then_is_blamed():
+    failures, judged = Failures(), []
+    for now in range(5):
+        judged.append(failures.refusal(1, now, pause=1))
+        failures.success()
+    assert all(each.delay > 1 for each in judged)
+    assert [each.holds_lane for each in judged] == [True, True, False, False, False]
+    assert [each.blame for each in judged] == [Blame.SERVER] * 4 + [Blame.REQUEST]
