@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.support import http
 from tests.support.documents import pdf_bytes
 
 KEY = b"a key of at least twenty-four bytes"
@@ -44,7 +45,10 @@ def test_each_document_is_announced_signed_though_the_receiver_hangs_and_fails_a
     daemon.drop("tax/a.pdf", pdf_bytes(2))
     daemon.drop("b\n.pdf", b"Not a document.\n")
     daemon.until_drained()
-    assert daemon.metric("webhook_backlog") == 3
+    with http.client(daemon) as client:
+        job = client.post("/v1/jobs", files={"file": ("book.pdf", pdf_bytes(3, 3))}).json()["id"]
+        daemon.until(lambda: client.get(f"/v1/jobs/{job}").json()["state"] == "done")
+    assert daemon.metric("webhook_backlog") == 4
 
     daemon.kill()
     receiver.status = 500
@@ -55,9 +59,10 @@ def test_each_document_is_announced_signed_though_the_receiver_hangs_and_fails_a
     for _, headers, body in receiver.calls:
         signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
         assert headers["webhook-signature"] == f"v1,{base64.b64encode(hmac.digest(KEY, signed, 'sha256')).decode()}"
-    assert len({headers["webhook-id"] for _, headers, _ in receiver.calls}) == 3
+    assert len({headers["webhook-id"] for _, headers, _ in receiver.calls}) == 4
     events = [json.loads(body) for status, _, body in receiver.calls if status == 204]
     assert sorted((e["type"], e["data"]["name"], e["data"]["stored_as"], e["data"]["pages"]) for e in events) == [
+        ("document.done", "book.pdf", None, 3),
         ("document.done", "tax/a.pdf", "tax/a", 2),
         ("document.done", "tax/a.pdf", "tax/a-2", 1),
         ("document.failed", "b\n.pdf", "b\n", None),

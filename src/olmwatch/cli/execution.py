@@ -38,7 +38,7 @@ def execute(
     logs.set_up(settings.log)
     summary = lifecycle.run_until_stopped(lambda _: batch(choose, showing))
     if summary is None:
-        print("Interrupted. Run the same command again to go on from here.", file=sys.stderr)
+        print("Interrupted. Run the same command again to go on from here (without --no-resume).", file=sys.stderr)
         raise typer.Exit(INTERRUPTED)
     print_summary(summary, as_json, sys.stderr if quiet else sys.stdout)
     raise typer.Exit(1 if summary.failed else 0)

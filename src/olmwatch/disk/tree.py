@@ -149,7 +149,13 @@ class Tree:
         return found.st_dev, found.st_ino
 
     def _make(self) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise Outage(
+                f"{self.path} is not there, and cannot be made: {error.strerror}. If it is on a share, mount that; "
+                "otherwise make it, for the service's user. Work goes on by itself"
+            ) from error
         fd = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         try:
             self._access.grant(fd, folder=True)

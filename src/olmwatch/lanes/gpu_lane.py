@@ -33,7 +33,8 @@ class GpuLane(ServerLane):
 
     @property
     def problem(self) -> str | None:
-        return super().problem if self._is_up else self.supervisor.problem
+        # One missed probe is no problem while it warms up. Whether it has gone is for the supervisor to say.
+        return self._trouble if self._is_up else self.supervisor.problem
 
     @property
     def is_hopeless(self) -> bool:

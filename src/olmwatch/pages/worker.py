@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 HEADER = struct.Struct("!Q")
-IDLE_SECONDS = 5.0
+IDLE_SECONDS = 2.0  # Less than the pause of a document that waits for disk space, or its tries would keep the space.
 _PR_SET_PDEATHSIG = 1
 
 _idle_chores: list[Callable[[], None]] = []

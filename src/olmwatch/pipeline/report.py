@@ -29,7 +29,7 @@ def announcement(record: Record, source: str) -> bytes:
         "inbox": record.door,
         "name": names.as_unicode(record.name),
         "source": names.as_unicode(source),
-        "stored_as": names.as_unicode(str(PurePosixPath(record.name).parent / str(record.stem))),
+        "stored_as": record.stem and names.as_unicode(str(PurePosixPath(record.name).parent / record.stem)),
         "sha256": record.sha256,
         "pages": record.pages,
         "flagged_pages": record.flagged,

@@ -88,7 +88,7 @@ class Daemon:
         self.settings = settings
         self.tokens = tokens
         self.reception = Reception(works, settings.http, state, group)
-        self.jobs = Jobs(self.reception, state, group)
+        self.jobs = Jobs(self.reception, state, group, announces=settings.webhook.url is not None)
         self.started = asyncio.Event()
         self._sources = sources
         self._state = state

@@ -91,6 +91,12 @@ async def test_a_full_page_that_is_cut_short_is_read_block_by_block(surya, serve
     assert sent(server, 55) == [("page",), ("layout",), ("block",)]
 
 
+async def test_a_complex_block_is_passed_over_but_not_in_silence(surya, server):
+    server.answer(15, 1, "layout", layout([("Text", PLACES[0]), ("Complex-Block", PLACES[1])]))
+    result = await surya(collage(15, [16, 17]))
+    assert (result.text, result.flags) == (model_text(16, 1), ("block_missing",))
+
+
 async def test_the_largest_picture_leaves_room_for_its_answer(surya, server):
     await surya(pdf_bytes(57), {"mode": "full_page", "dpi": 300})
     [request] = server.requests(57)

@@ -65,8 +65,10 @@ class SuryaEngine:
         blocks = await modes[self._settings.mode]()
         if any(block.failed for block in blocks) and not any(block.html for block in blocks):
             raise PageError(f"Surya could read no block; the last problem: {asker.problem}")
+        # Surya takes a "complex" block for a figure, but it is one with words in it.
+        skips_words = self._settings.mode != "layout" and any(b.label == "complex" and not b.html for b in blocks)
         doubts = {
-            Flag.BLOCK_MISSING: any(block.failed for block in blocks),
+            Flag.BLOCK_MISSING: skips_words or any(block.failed for block in blocks),
             Flag.CUT_SHORT: any(reply.finish == "length" for reply in asker.used),
             Flag.LOW_CONFIDENCE: not blocks and self._settings.mode != "table",  # A blank page never gets here.
         }

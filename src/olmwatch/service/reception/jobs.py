@@ -15,7 +15,10 @@ from pydantic import TypeAdapter, ValidationError
 from olmwatch import names
 from olmwatch.concurrency import wait
 from olmwatch.disk.tree import outage
+from olmwatch.doors import State
 from olmwatch.errors import DocumentError, Outage
+from olmwatch.ledger import Record
+from olmwatch.pipeline import report
 from olmwatch.service.reception import result
 from olmwatch.service.reception.door import DOOR, Busy, Reception, Visit
 from olmwatch.service.reception.order import Order, Unable, reader_for
@@ -68,11 +71,12 @@ class Job:
 
 
 class Jobs:
-    def __init__(self, reception: Reception, state: Path, group: asyncio.TaskGroup) -> None:
+    def __init__(self, reception: Reception, state: Path, group: asyncio.TaskGroup, announces: bool) -> None:
         self.keep_seconds = reception.rules.keep_results_hours * HOUR
         self._reception = reception
         self._folder = state / "jobs"
         self._group = group
+        self._announces = announces
         self._jobs: dict[str, Job] = {}
         self._unfinished: set[Job] = set()
         self._one_has_finished = asyncio.Event()
@@ -139,11 +143,12 @@ class Jobs:
         job.task = self._group.create_task(self._see_through(job))
 
     async def _see_through(self, job: Job) -> None:
-        entry, content = job.entry, None
+        entry, content, flagged = job.entry, None, 0
         upload = Upload(job.original, entry.name, entry.sha256, entry.size)
         try:
             with self._reception.visit(upload, entry.order, entry.owner, job.id) as job.visit:
                 reading = await job.visit.reading()
+            flagged = sum(bool(page.flags) for page in reading.pages.values())
             entry, content = replace(entry, pages=len(reading.pages)), await asyncio.to_thread(result.as_json, reading)
         except DocumentError as error:
             entry = replace(entry, error=names.one_line(f"{entry.name} {error}"))
@@ -152,21 +157,25 @@ class Jobs:
         except Exception:  # Or it would end the service, and again at each start.
             logger.exception(f"The job {job.id} met a fault in olmwatch")
             entry = replace(entry, error="This met a fault in olmwatch. Please report it, with the service's log.")
-        job.entry = await self._store(job, entry, content)
+        job.entry = await self._store(job, entry, content, flagged)
         job.visit = job.task = None
         self._unfinished.discard(job)
         self._one_has_finished.set()
 
-    async def _store(self, job: Job, entry: Entry, content: bytes | None) -> Entry:
+    async def _store(self, job: Job, entry: Entry, content: bytes | None, flagged: int) -> Entry:
         told = False
         while True:
             entry = replace(entry, finished=time.time())
             try:
+                if self._announces:  # First, so that a crash between the two repeats it instead of losing it.
+                    self._reception.works.ledger.announcements.add(
+                        job.id, _announcement(job, entry, flagged), time.time()
+                    )
                 await asyncio.to_thread(_finish, job, entry, content)
                 return entry
-            except OSError as error:
+            except (OSError, Outage) as error:
                 if not told:
-                    logger.warning(f"Waiting: {self._outage(error)}.")
+                    logger.warning(f"Waiting: {self._outage(error) if isinstance(error, OSError) else error}.")
                 told = True
                 await asyncio.sleep(RETRY_SECONDS)
 
@@ -183,6 +192,13 @@ class Jobs:
 
     def _outage(self, error: OSError) -> Outage:
         return outage(f"cannot write to {self._folder}", error)
+
+
+def _announcement(job: Job, entry: Entry, flagged: int) -> bytes:
+    record = Record(job.id, DOOR, entry.name, entry.created, entry.size, sha256=entry.sha256, error=entry.error)
+    record.state, record.finished = State.FAILED if entry.error else State.DONE, entry.finished
+    record.pages, record.flagged = entry.pages, flagged
+    return report.announcement(record, f"/v1/jobs/{job.id}")
 
 
 def _load(folder: Path) -> Job | None:

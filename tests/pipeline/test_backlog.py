@@ -1,0 +1,59 @@
+import asyncio
+from pathlib import PurePosixPath
+
+import pytest
+
+from olmwatch.doors import Document, Door, State
+from olmwatch.lanes.window import Window
+from olmwatch.pipeline.backlog import Backlog
+from olmwatch.settings import Limits
+from tests.support.waiting import eventually
+
+DOOR = Door("inbox", None, None, ())
+GIB = 1 << 30
+
+
+@pytest.fixture
+async def backlog():
+    """Its documents are opened, found to have one page, and then read for ever."""
+
+    async def process(job):
+        job.is_archive = job.document.name.suffix == ".zip"
+        job.document.state, job.document.pages = State.READING, int(not job.is_archive)
+        job.backlog.review()
+        await asyncio.Event().wait()
+
+    window = Window()
+    window.fit(8)
+    backlog = Backlog(process, window, Limits(spool_size=GIB))
+    running = asyncio.create_task(backlog.run())
+    yield backlog
+    running.cancel()
+    await asyncio.wait([running])
+
+
+def add(backlog, name, size, archive=None):
+    backlog.add(document := Document(DOOR, PurePosixPath(name), None, size, 0, print, archive=archive))
+    return document
+
+
+def reading(backlog):
+    return [document for document in backlog.documents if document.state is State.READING]
+
+
+async def test_the_active_set_follows_the_lanes_and_not_the_backlog(backlog):
+    documents = [add(backlog, f"{number}.pdf", 1000) for number in range(1000)]
+    await eventually(lambda: len(reading(backlog)) >= 14)
+    await asyncio.sleep(0.3)
+    assert reading(backlog) == documents[: len(reading(backlog))]
+    assert len(reading(backlog)) < 50
+
+
+async def test_an_archive_that_fills_the_spool_holds_up_neither_its_members_nor_a_letter(backlog):
+    archive = add(backlog, "a.zip", 2 * GIB)
+    await eventually(lambda: reading(backlog))
+    members = [add(backlog, f"a/{number}.pdf", 1000, archive) for number in range(10)]
+    await eventually(lambda: reading(backlog) == [archive, *members])
+    letter, large = add(backlog, "letter.pdf", 1000), add(backlog, "large.pdf", GIB // 2)
+    await eventually(lambda: letter in reading(backlog))
+    assert large not in reading(backlog)
