@@ -3,9 +3,11 @@
 import json
 import os
 import shutil
+import subprocess
 from pathlib import PurePosixPath
 
 import pytest
+from loguru import logger
 
 from olmwatch.batch.local import LocalStorage
 from olmwatch.batch.manifest import MOST_PARTS, Manifest
@@ -14,8 +16,9 @@ from olmwatch.batch.sources import ONLY_PICTURES
 from olmwatch.disk.folder import Access
 from olmwatch.errors import SettingsError
 from olmwatch.model import PageSelection
-from tests.support.daemon import files
+from tests.support.daemon import OLMWATCH, files
 from tests.support.documents import model_text, pdf_bytes, picture_bytes
+from tests.support.mounts import UNPRIVILEGED
 from tests.support.trees import plant, texts, zip_bytes
 
 
@@ -64,6 +67,14 @@ async def test_a_crash_between_two_of_a_documents_files_makes_no_duplicate(batch
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     summary = await batch(source, settings={"server": {"discover": ""}})
     assert (summary.engine, summary.already_done) == ("cpu", 1)
+    (out / "a.json").unlink()
+    warnings = []
+    sink = logger.add(warnings.append, level="WARNING")
+    for formats in (["markdown", "json"], ["markdown"]):
+        assert (await batch(source, settings={"server": {"discover": ""}, "formats": formats})).documents == 0
+    logger.remove(sink)
+    assert texts(out) == {"a.md": model_text(2, 1)}
+    assert sum("Leaving 1 source without all the results" in warning for warning in warnings) == 2
 
 
 async def test_a_folder_that_has_moved_is_not_read_again_but_a_second_one_is(batch, server, tmp_path):
@@ -73,6 +84,8 @@ async def test_a_folder_that_has_moved_is_not_read_again_but_a_second_one_is(bat
     moved, out = (tmp_path / "in").rename(tmp_path / "moved"), (tmp_path / "out").rename(tmp_path / "results")
 
     assert (await batch(moved, out=out)).already_done == 3
+    (tmp_path / "link").symlink_to(moved)
+    assert [(await batch(each, out=out)).already_done for each in (tmp_path / "link", moved)] == [3, 3]
     assert (texts(out), len(server.requests())) == (before, 3)
 
     plant(moved, {"z.zip": zip_bytes({"m.pdf": pdf_bytes(4)})})
@@ -121,6 +134,18 @@ async def test_awkward_names_stay_under_out_and_count_as_done(batch, tmp_path):
     assert (await batch(source, source / "...pdf")).already_done == len(names)
     assert len(texts(out)) == len(names)
     assert {"A.md", "a-2.md", "taken-2/a.md"} < set(texts(out))
+
+
+def test_a_folder_that_is_shut_fails_its_own_documents_and_no_others(olmwatch, server, tmp_path):
+    shots = plant(tmp_path / "shots", {"a.png": picture_bytes(1), "shut/b.png": picture_bytes(2)})
+    (shots / "shut").chmod(0o555)
+    (shots / "System Volume Information").mkdir(0)
+    command = [*UNPRIVILEGED, *OLMWATCH, "images", shots, "--server", server.url]
+    ended = subprocess.run(command, env=olmwatch.env(), capture_output=True, text=True, timeout=200, check=False)
+    (shots / "System Volume Information").rmdir()
+    assert ended.returncode == 1, ended.stderr
+    assert f"b.png cannot have its results written to {shots}/shut: Permission denied" in ended.stdout
+    assert texts(shots) == {"a.md": model_text(1, 1)}
 
 
 async def manifest_of(tmp_path, parts):

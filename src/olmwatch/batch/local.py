@@ -6,16 +6,18 @@ import itertools
 import os
 import stat
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
+from olmwatch import names
 from olmwatch.batch.storage import MANIFEST_FOLDER, MANIFEST_PREFIX, Found
 from olmwatch.disk.folder import Access, Folder
 from olmwatch.disk.identity import Identities
 from olmwatch.disk.tree import Tree
-from olmwatch.doors import Destination
-from olmwatch.errors import SettingsError
+from olmwatch.doors import Content, Destination
+from olmwatch.errors import DocumentError, Outage, SettingsError
+from olmwatch.intake.ignore import Ignore
 from olmwatch.model import Stamp
 from olmwatch.outputs.folder import FolderDestination
 
@@ -23,15 +25,17 @@ from olmwatch.outputs.folder import FolderDestination
 class LocalStorage:
     looking_is_cheap = True
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: Access, base: str = "") -> None:
+        """Relative paths start from `base`, if not from the current folder."""
         self._access = access
+        self._base = base
 
     def absolute(self, location: str) -> str:
-        return os.path.abspath(os.path.expanduser(location))
+        return os.path.abspath(os.path.join(self._base, os.path.expanduser(location)))
 
     def file(self, location: str) -> Found | None:
         try:
-            found = os.stat(location)
+            found = os.stat(os.path.join(self._base, location))
         except PermissionError as error:
             raise SettingsError(f"{location}: {error.strerror}") from None
         except (OSError, ValueError):
@@ -40,20 +44,24 @@ class LocalStorage:
             return None
         return Found(location, found.st_size, "-".join(map(str, Stamp.of(found))))
 
-    def below(self, folder: str, depth: int | None = None) -> Iterator[Found]:
+    def below(self, folder: str, depth: int | None = None, ignore: Ignore | None = None) -> Iterator[Found]:
         """Links to files are followed. Links to folders are not, since they can go round in circles."""
 
         def refuse(error: OSError) -> None:
             if isinstance(error, PermissionError) and os.path.basename(error.filename) != "lost+found":
                 raise SettingsError(f"{error.filename}: {error.strerror}. Name only folders that this user may read")
 
+        def is_wanted(parent: str, name: str) -> bool:
+            path = os.path.join(parent, name).removeprefix(folder).lstrip("/")
+            return not name.startswith(".") and not (ignore and ignore.entry(name, path))
+
         for parent, folders, files in os.walk(folder, onerror=refuse):
             at_the_bottom = depth is not None and len(Path(parent).parts) - len(Path(folder).parts) + 1 >= depth
-            folders[:] = [] if at_the_bottom else [name for name in folders if not name.startswith(".")]
+            folders[:] = [] if at_the_bottom else [name for name in folders if is_wanted(parent, name)]
             yield from filter(None, (self.file(os.path.join(parent, name)) for name in files))
 
     def open(self, location: str) -> BinaryIO:
-        return open(location, "rb")
+        return open(os.path.join(self._base, location), "rb")
 
     def out(self, location: str, state: Path) -> "LocalOut":
         try:
@@ -67,6 +75,33 @@ class LocalStorage:
         return LocalOut(Tree("out", Path(location), identities, self._access))
 
 
+class _Destination(FolderDestination):
+    """A batch has to end, so a folder that is shut to us fails its documents, unless the whole tree is in trouble."""
+
+    async def holds_any(self, folder: PurePosixPath, stem: str, suffixes: Collection[str]) -> bool:
+        async with self._failing_if_shut(folder):
+            return await super().holds_any(folder, stem, suffixes)
+
+    async def publish(self, folder: PurePosixPath, stem: str, files: Mapping[str, Content], token: str) -> None:
+        async with self._failing_if_shut(folder):
+            await super().publish(folder, stem, files, token)
+
+    @contextlib.asynccontextmanager
+    async def _failing_if_shut(self, folder: PurePosixPath) -> AsyncIterator[None]:
+        try:
+            yield
+        except Outage as outage:
+            if not isinstance(error := outage.__cause__, PermissionError):
+                raise
+            await self._tree.check()
+            if self._tree.problem:
+                raise
+            raise DocumentError(
+                f"cannot have its results written to {names.as_unicode(str(self._tree.path / folder))}: "
+                f"{error.strerror}. Let this user write there, and run again."
+            ) from None
+
+
 class LocalOut:
     def __init__(self, tree: Tree) -> None:
         self.location = str(tree.path)
@@ -74,13 +109,14 @@ class LocalOut:
         self._part = f"{MANIFEST_PREFIX}{uuid.uuid4().hex}.jsonl"
 
     def destination(self, replaceable: Collection[str]) -> Destination:
-        return FolderDestination(self._tree, replaceable)
+        return _Destination(self._tree, replaceable)
 
     async def existing(self, paths: Collection[str]) -> set[str]:
         def look(root: Folder) -> set[str]:
             present: set[str] = set()
             for parent, group in itertools.groupby(sorted(paths, key=os.path.dirname), os.path.dirname):
-                with root.mirror(PurePosixPath(parent)) as folder:  # It may have had to take another name.
+                # It may have had to take another name. If it is shut, its documents fail when they are delivered.
+                with contextlib.suppress(PermissionError), root.mirror(PurePosixPath(parent)) as folder:
                     present.update(path for path in group if folder.stat(os.path.basename(path)))
             return present
 

@@ -9,6 +9,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from loguru import logger
+
 from olmwatch import names
 from olmwatch.batch.manifest import Entry, Manifest
 from olmwatch.batch.origin import Source, sha256_of
@@ -18,6 +20,7 @@ from olmwatch.disk.threads import in_thread
 from olmwatch.doors import Content, Document, State
 from olmwatch.errors import SettingsError
 from olmwatch.outputs import content
+from olmwatch.wording import count
 
 LONGEST_SUFFIX = ".json"  # Of the usual ones. A name that is too long for another is shortened again.
 
@@ -36,17 +39,24 @@ class Results:
         return [each for each in inputs if each.found.location not in ours]
 
     async def left_to_do(self, inputs: Sequence[Input], keep_better: bool) -> list[Input]:
-        """With `keep_better`, the results of another engine stand."""
+        """With `keep_better`, what another engine made of a source stands, even if it is not all that is asked for."""
         await self._follow_moves(inputs)
-        finished = [(each, entry) for each in inputs if (entry := self._finished(each, keep_better))]
-        files = {entry.source: self._files(entry) for _, entry in finished}
+        known = [(each, entry) for each in inputs if (entry := self._manifest.entries.get(each.found.location))]
+        better = {entry.source for _, entry in known if keep_better and self._is_another_engines(entry)}
+        fitting = {entry.source for _, entry in known if self._fits(entry, whatever_engine=entry.source in better)}
+        files = {source: self._files(self._manifest.entries[source]) for source in fitting | better}
         present = await self._out.existing([path for paths in files.values() for path in paths])
-        whole = [(each, entry) for each, entry in finished if present.issuperset(files[each.found.location])]
-        changed = [(each, entry) for each, entry in whole if each.found.version != entry.version]
-        touched = await in_thread(lambda: [(each, entry) for each, entry in changed if sha256_of(each) == entry.sha256])
-        await self._manifest.record(*(replace(entry, version=each.found.version) for each, entry in touched))
-        done = {each.found.location for each, entry in whole if each.found.version == entry.version}
-        done |= {each.found.location for each, _ in touched}
+        whole = {source for source in fitting if present.issuperset(files[source])}
+        spared = {source for source in better - whole if not present.isdisjoint(files[source])}
+        done = await self._unchanged(
+            [(each, entry) for each, entry in known if entry.source in whole or entry.source in spared]
+        )
+        if short := sorted(done & spared):
+            logger.warning(
+                f"Leaving {count(len(short), 'source')} without all the results that are asked for (the first is "
+                f"{short[0]}), so as not to replace what another engine read. Run again when that is back, or "
+                "with --engine cpu."
+            )
         return [each for each in inputs if each.found.location not in done]
 
     def plan(self, source: str, name: PurePosixPath) -> Entry:
@@ -85,13 +95,20 @@ class Results:
         members = [member for member in self._manifest.members(entry.source) if member.version == entry.sha256]
         return [path for each in (entry, *members) for path in each.files]
 
-    def _finished(self, given: Input, keep_better: bool) -> Entry | None:
-        entry = self._manifest.entries.get(given.found.location)
-        if entry is None or not entry.finished:
-            return None
-        is_better = keep_better and entry.settings.get("engine") != self.settings["engine"]
-        forgiven = {"engine", "recipe"} if is_better else set()
-        return entry if all(entry.settings.get(k) == v for k, v in self.settings.items() if k not in forgiven) else None
+    def _is_another_engines(self, entry: Entry) -> bool:
+        return entry.settings.get("engine") != self.settings["engine"]
+
+    def _fits(self, entry: Entry, whatever_engine: bool) -> bool:
+        forgiven = {"engine", "recipe"} if whatever_engine else set()
+        return entry.finished and all(entry.settings.get(k) == v for k, v in self.settings.items() if k not in forgiven)
+
+    async def _unchanged(self, known: Sequence[tuple[Input, Entry]]) -> set[str]:
+        """The sources that have the content which was read."""
+        changed = [(each, entry) for each, entry in known if each.found.version != entry.version]
+        touched = await in_thread(lambda: [(each, entry) for each, entry in changed if sha256_of(each) == entry.sha256])
+        await self._manifest.record(*(replace(entry, version=each.found.version) for each, entry in touched))
+        same = {entry.source for each, entry in known if each.found.version == entry.version}
+        return same | {entry.source for _, entry in touched}
 
     async def _follow_moves(self, inputs: Sequence[Input]) -> None:
         """A folder of sources that has been moved or renamed is not a new set of documents."""
@@ -120,10 +137,13 @@ class Results:
         await self._manifest.record(*moved)
 
     def _has_left(self, entry: Entry, given: Input) -> bool:
-        """Whether `given` is the entry's source in a new place, and not a second copy of it. Blocks."""
+        """Whether `given` is the entry's source in a new place or spelling, and not a second copy of it. Blocks."""
         inside = f"{self._out.location}/"
         if given.found.location.startswith(inside) and not entry.source.startswith(inside):
             return True  # The manifest has been copied along with it.
+        with contextlib.suppress(OSError, ValueError):
+            if os.path.samefile(entry.source, given.found.location):
+                return True  # By way of a link, or of another mount.
         with contextlib.suppress(SettingsError):
             is_on_same_storage = ("://" in entry.source) == ("://" in given.found.location)
             return is_on_same_storage and given.storage.file(entry.source) is None

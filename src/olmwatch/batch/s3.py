@@ -18,6 +18,7 @@ from olmwatch.batch.storage import MANIFEST_FOLDER, MANIFEST_PREFIX, Found, as_p
 from olmwatch.disk.threads import in_thread
 from olmwatch.doors import Content, Destination, NameRefused, NameTaken
 from olmwatch.errors import Outage, SettingsError
+from olmwatch.intake.ignore import Ignore
 from olmwatch.outputs import content as contents
 
 T = TypeVar("T")
@@ -126,7 +127,7 @@ class S3Storage:
             return None
         return Found(location, head["ContentLength"], head.get("ETag", ""))
 
-    def below(self, folder: str, depth: int | None = None) -> Iterator[Found]:
+    def below(self, folder: str, depth: int | None = None, ignore: Ignore | None = None) -> Iterator[Found]:
         bucket, prefix = _split(folder + "/")
         request = {"Bucket": bucket, "Prefix": prefix} | ({"Delimiter": "/"} if depth == 1 else {})
         while True:

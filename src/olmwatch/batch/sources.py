@@ -110,10 +110,10 @@ class Finder:
             yield Input(found, mirrored(os.path.basename(location)), storage)
             return
         folder, pattern = location, None
-        files = sorted(storage.below(folder))  # First, because a folder may be called "2026 [old]".
+        files = sorted(storage.below(folder, None, self._ignore))  # First: a folder may be called "2026 [old]".
         if not files and _WILDCARD.search(source):
             folder, pattern = _split_glob(source, storage)
-            files = sorted(storage.below(folder, depth=None if "**" in pattern else len(pattern)))
+            files = sorted(storage.below(folder, None if "**" in pattern else len(pattern), self._ignore))
         for found in files:
             path = found.location.removeprefix(folder).lstrip("/")
             if pattern is None or matches(pattern, path.split("/")):

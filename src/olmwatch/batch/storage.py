@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
 
 from olmwatch.doors import Destination
+from olmwatch.intake.ignore import Ignore
 
 
 class Found(NamedTuple):
@@ -28,8 +29,11 @@ class Storage(Protocol):
     def file(self, location: str) -> Found | None:
         """None if there is no file there, though there may be a folder."""
 
-    def below(self, folder: str, depth: int | None = None) -> Iterator[Found]:
-        """The files in a folder and its subfolders, at most `depth` names down. None, if there is no such folder."""
+    def below(self, folder: str, depth: int | None = None, ignore: Ignore | None = None) -> Iterator[Found]:
+        """The files in a folder and its subfolders, at most `depth` names down. None, if there is no such folder.
+
+        Subfolders that `ignore` matches need not be entered.
+        """
 
     def open(self, location: str) -> AbstractContextManager[BinaryIO]:
         """Raises FileNotFoundError or PermissionError."""
