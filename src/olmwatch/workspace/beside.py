@@ -1,12 +1,13 @@
 """`images DIR --workspace W`: results go beside the pictures too, under the rules of `images` alone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 from olmwatch.batch.manifest import Manifest
 from olmwatch.batch.places import Places
 from olmwatch.batch.results import Results
 from olmwatch.batch.session import Nowhere
+from olmwatch.batch.sources import Input
 from olmwatch.disk.threads import in_thread
 from olmwatch.doors import Destination, Document
 from olmwatch.workspace.index import Group
@@ -27,6 +28,10 @@ class Beside:
         manifest = Manifest(out)
         await manifest.load()
         return cls(out.location, Results(out, manifest))
+
+    async def lacking(self, pictures: Sequence[Input]) -> set[str]:
+        """Those whose results are not all beside them."""
+        return {each.found.location for each in await self._results.left_to_do(pictures, keep_better=False)}
 
     def plan(self, groups: Iterable[Group]) -> None:
         for path in sorted(path for group in groups for path in group.paths if path.startswith(self._prefix)):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from olmwatch.batch.places import Places
 from olmwatch.batch.sources import Finder
+from olmwatch.batch.storage import Found
 from olmwatch.errors import SettingsError
 from olmwatch.settings.values import decode_text
 
@@ -24,23 +25,24 @@ def of_pdfs(arguments: Iterable[str], places: Places, finder: Finder) -> list[st
                 raise SettingsError(f"{argument}: a bucket's name cannot have a wildcard")
             # Here, unlike in a shell, * goes on past a slash.
             keys = [each.location for each in storage.below(folder) if fnmatch.fnmatchcase(each.location, argument)]
-            paths += keys or of_sources([argument], places, finder)
+            paths += keys or list(of_sources([argument], places, finder))
         else:
             paths += of_sources([argument], places, finder)
     return list(dict.fromkeys(paths))
 
 
-def of_sources(sources: Sequence[str], places: Places, finder: Finder) -> list[str]:
+def of_sources(sources: Sequence[str], places: Places, finder: Finder) -> dict[str, Found]:
     """What the sources of `olmwatch run` stand for. Files found through a relative name are named relatively."""
-    paths = []
+    paths = {}
     for source in sources:
-        if not source.lower().endswith(".txt") and places.of(source).file(source):
-            paths.append(source)
+        if not source.lower().endswith(".txt") and (found := places.of(source).file(source)):
+            paths[source] = found
             continue
         is_relative = not source.startswith(("/", "~", "s3://"))
-        locations = (each.found.location for each in finder.find([source]))
-        paths += [os.path.relpath(each) if is_relative and each.startswith("/") else each for each in locations]
-    return list(dict.fromkeys(paths))
+        for each in finder.find([source]):
+            location = each.found.location
+            paths[os.path.relpath(location) if is_relative and location.startswith("/") else location] = each.found
+    return paths
 
 
 def _lines(listing: str, places: Places) -> list[str]:

@@ -13,8 +13,9 @@ from olmwatch.batch import session
 from olmwatch.batch.local import LocalStorage
 from olmwatch.batch.places import Places
 from olmwatch.batch.run import Choose, Show
-from olmwatch.batch.sources import DOCUMENTS, ONLY_PICTURES, Finder
+from olmwatch.batch.sources import DOCUMENTS, ONLY_PICTURES, Finder, Input
 from olmwatch.batch.state import state_for
+from olmwatch.batch.storage import Found
 from olmwatch.batch.tally import Summary, Tally
 from olmwatch.disk.folder import Access
 from olmwatch.disk.threads import in_thread
@@ -24,7 +25,7 @@ from olmwatch.intake.ignore import Ignore
 from olmwatch.meters import Meters
 from olmwatch.settings import Settings
 from olmwatch.wording import count
-from olmwatch.workspace import index, paths, sizing, stats, weights
+from olmwatch.workspace import index, paths, records, sizing, spelling, stats, weights
 from olmwatch.workspace.beside import Beside
 from olmwatch.workspace.index import Group
 from olmwatch.workspace.locks import Locks
@@ -34,6 +35,9 @@ from olmwatch.workspace.store import FolderStore, Store
 from olmwatch.workspace.worker import Worker
 
 MOST_PROCESSES = 64  # On one machine, in one workspace.
+LOCKED = (
+    "is in a group that another worker has locked. If that has died, run this again when its lock is 30 minutes old."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +65,11 @@ class Workspace:
         self._places = Places(local, order.pdf_profile)
         self._own_places = Places(local, order.workspace_profile)
         self._store = _store_at(order.workspace, self._own_places, access)
+        self._access = access
         self._refused: dict[str, str] = {}
+        self._sources: dict[str, Found] = {}  # What `run` or `images` is to bring up to date, by path in the index.
+        self._standing: dict[str, str] = {}  # In the groups that were reopened, the versions of what is up to date.
+        self._beside: Beside | None = None
 
     async def statistics(self) -> dict[str, float]:
         if self._order.pdfs or self._order.sources or self._order.pictures:
@@ -75,7 +83,7 @@ class Workspace:
         async with self._opened() as (groups, state):
             done = await in_thread(lambda: index.done(self._store))
             todo = [group for group in groups if group.hash not in done]
-            already_done = sum(len(group.paths) for group in groups if group.hash in done)
+            already_done = sum(len(group.paths) for group in groups if group.hash in done) + len(self._standing)
             logger.info(f"{self._store.location} has {count(len(groups), 'group')}, {len(todo):,} of them to do.")
             summary = Summary("no engine")
             if todo and self._order.most_groups:
@@ -86,12 +94,15 @@ class Workspace:
     async def _opened(self) -> AsyncIterator[tuple[list[Group], Path]]:
         """The index, with what was named added to it, and a state folder."""
         order, store = self._order, self._store
-        named = await in_thread(self._named)  # Before the workspace is made, in case one is misspelt.
-        groups = await self._index(may_be_new=bool(named or self._refused))
+        pdfs, sources, pictures = await in_thread(self._named)  # Before the workspace is made: one may be misspelt.
+        groups = await self._index(may_be_new=bool(pdfs or sources or pictures))
         await in_thread(store.make)
         with _free_state(store.location, order.state, self._settings.keep_text_days) as state:
-            if order.sources or order.pictures:
-                await in_thread(lambda: self._reopen(groups, set(named)))
+            named = await in_thread(lambda: self._spelt(pdfs, sources, pictures, groups))
+            if order.pictures:
+                self._beside = await Beside.open(order.pictures, self._places, state)
+            lacking = await self._beside.lacking(pictures) if self._beside else set()
+            await in_thread(lambda: self._reopen(groups, lacking))
             if new := index.unlisted(named, groups):
                 size = await self._group_size(named, new, state)
                 groups = await in_thread(lambda: index.add(store, new, size))
@@ -104,23 +115,32 @@ class Workspace:
             raise SettingsError(f"{workspace} has no {index.INDEX}. Check its name, or add documents with --pdfs")
         return groups
 
-    def _named(self) -> list[str]:
+    def _named(self) -> tuple[list[str], dict[str, Found], list[Input]]:
         order, places = self._order, self._places
         finder = Finder(places, Ignore(self._settings.ignore), ONLY_PICTURES if order.pictures else DOCUMENTS)
-        named = paths.of_pdfs(order.pdfs, places, finder) + paths.of_sources(order.sources, places, finder)
-        if order.pictures:
-            named += [each.found.location for each in finder.find([order.pictures])]
+        pictures = finder.find([order.pictures]) if order.pictures else []
+        return paths.of_pdfs(order.pdfs, places, finder), paths.of_sources(order.sources, places, finder), pictures
+
+    def _spelt(
+        self, pdfs: list[str], sources: dict[str, Found], pictures: list[Input], groups: Sequence[Group]
+    ) -> list[str]:
+        """What was named, as the index is to have it. `pipeline` keeps to olmocr's way: as written, and from here."""
+        base = spelling.base_of(self._store, [*pdfs, *sources])
+        if self._order.sources or self._order.pictures:
+            spelt = spelling.in_index([*pdfs, *sources], groups, base)
+            pdfs = [spelt[path] for path in pdfs]
+            self._sources = {spelt[path]: found for path, found in sources.items()}
+            self._sources |= {each.found.location: each.found for each in pictures}
+            self._places = Places(LocalStorage(self._access, base), self._order.pdf_profile) if base else self._places
+        named = [*pdfs, *self._sources]
         reason = "has a name that olmocr's index cannot hold. Rename it, or read it with: olmwatch run --out"
         self._refused = {names.as_unicode(path): reason for path in named if not index.can_hold(path)}
         return list(filter(index.can_hold, named))
 
-    def _reopen(self, groups: Sequence[Group], named: set[str]) -> None:
-        """Take back the done flags of what is to be read again. Unchanged neighbours come from the ledger."""
+    def _reopen(self, groups: Sequence[Group], lacking: set[str]) -> None:
+        due = lacking if self._order.resume else self._sources
         for group in groups:
-            ours = named.intersection(group.paths)
-            flag = self._store.read(group.done_flag) if ours else None
-            if flag and (not self._order.resume or any(_changed_at(path) > flag.modified for path in ours)):
-                self._store.remove(group.done_flag)
+            self._standing |= records.reopen(self._store, group, self._sources, due)
 
     async def _group_size(self, named: Sequence[str], new: Sequence[str], state: Path) -> int:
         if sum(not index.is_archive(path) for path in new) <= 1:
@@ -133,14 +153,13 @@ class Workspace:
         order, meters = self._order, Meters()
         settings = await self._with_local_weights()
         markdown = await in_thread(lambda: MarkdownNames(groups)) if order.markdown else None
-        beside = await Beside.open(order.pictures, self._places, state) if order.pictures else None
-        if beside:
+        if beside := self._beside:
             beside.plan(todo)
         name_of = beside.name_of if beside else mirrored
         locks, largest = Locks(self._store, state), settings.limits.file_size
-        worker = Worker(self._store, locks, self._places, name_of, markdown, order.most_groups, largest)
+        worker = Worker(self._store, locks, self._places, name_of, markdown, order.most_groups, largest, self._standing)
         async with session.opened(settings, await choose(settings, meters), meters, state) as batch:
-            tally = Tally(batch, sum(len(group.paths) for group in todo))
+            tally = Tally(batch, sum(len(group.paths) for group in todo) - len(self._standing))
 
             def observe(document: Document) -> None:
                 worker.observe(document)
@@ -150,7 +169,8 @@ class Workspace:
             async with show(tally):
                 await worker.run(batch, door, todo)
             summary = tally.summary()
-        return replace(summary, failed=summary.failed | worker.failed)
+        locked = [path for group in worker.left_to_others for path in group.paths if path in self._sources]
+        return replace(summary, failed=summary.failed | worker.failed | dict.fromkeys(locked, LOCKED))
 
     async def _with_local_weights(self) -> Settings:
         settings, server = self._settings, self._settings.server
@@ -183,10 +203,3 @@ def _free_state(workspace: str, chosen: Path | None, keep_days: float) -> Iterat
                 if number == MOST_PROCESSES:
                     raise
         yield state
-
-
-def _changed_at(path: str) -> float:
-    try:
-        return os.stat(path).st_ctime
-    except OSError:  # On S3, say.
-        return 0.0

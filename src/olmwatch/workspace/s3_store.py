@@ -1,5 +1,7 @@
 """The Store that is a prefix on S3. Importing this needs the `s3` extra."""
 
+import contextlib
+
 from olmwatch import names
 from olmwatch.batch.s3 import LONGEST_KEY, SCHEME, S3Storage, translated
 from olmwatch.batch.storage import Found
@@ -30,11 +32,13 @@ class S3Store:
     def names(self, folder: str) -> list[str]:
         return [found.location.rpartition("/")[2] for found in self._storage.below(f"{self.location}/{folder}", 1)]
 
-    def write(self, name: str, content: bytes) -> None:
+    def write(self, name: str, content: bytes, replace: bool = True) -> None:
         location = f"{self.location}/{name}"
         if len(_split(location)[1].encode()) > LONGEST_KEY:
             raise NameRefused(f"{names.as_unicode(name)}: the key is too long for S3")
-        self._storage.put(location, content, over=True)
+        if replace or self._storage.file(location) is None:
+            with contextlib.suppress(FileExistsError):
+                self._storage.put(location, content, over=replace)
 
     def swap(self, name: str, seen: Stored | None, content: bytes) -> bool:
         location = f"{self.location}/{name}"

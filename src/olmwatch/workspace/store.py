@@ -44,8 +44,8 @@ class Store(Protocol):
 
     def names(self, folder: str) -> list[str]: ...
 
-    def write(self, name: str, content: bytes) -> None:
-        """Durably, and in one step. Raises NameRefused."""
+    def write(self, name: str, content: bytes, replace: bool = True) -> None:
+        """Durably, and in one step. Without `replace`, a file that is there stays as it is. Raises NameRefused."""
 
     def swap(self, name: str, seen: Stored | None, content: bytes) -> bool:
         """Write, unless the file has come, gone or changed since it was `seen`. Returns whether it was written."""
@@ -93,15 +93,18 @@ class FolderStore:
             return os.listdir(self._root / folder)
         return []
 
-    def write(self, name: str, content: bytes) -> None:
-        with self._folder_of(name) as folder:
-            try:
-                folder.write(os.path.basename(name), io.BytesIO(content), uuid.uuid4().hex, replace=True)
-            except OSError as error:
-                if error.errno in REFUSED_NAME | {errno.EISDIR}:
-                    raise NameRefused(f"{names.as_unicode(name)}: {error.strerror}") from None
-                raise
-            folder.sync()
+    def write(self, name: str, content: bytes, replace: bool = True) -> None:
+        try:
+            with self._folder_of(name) as folder:
+                with contextlib.suppress(FileExistsError):
+                    folder.write(os.path.basename(name), io.BytesIO(content), uuid.uuid4().hex, replace=replace)
+                folder.sync()
+        except Outage as trouble:
+            error, parts = trouble.__cause__, PurePosixPath(name).parts
+            is_shut = isinstance(error, PermissionError) and parts[2:] and os.access(self._root / parts[0], os.W_OK)
+            if isinstance(error, OSError) and (is_shut or error.errno in REFUSED_NAME | {errno.EISDIR}):
+                raise NameRefused(f"{names.as_unicode(name)}: {error.strerror}") from None
+            raise
 
     def swap(self, name: str, seen: Stored | None, content: bytes) -> bool:
         with self._folder_of(name) as folder:

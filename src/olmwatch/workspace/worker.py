@@ -2,29 +2,28 @@
 
 import asyncio
 import functools
-import json
 import random
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from loguru import logger
 
+from olmwatch import names
 from olmwatch.batch.places import Places
 from olmwatch.batch.session import Session
 from olmwatch.batch.sources import Input
-from olmwatch.batch.storage import Found
 from olmwatch.concurrency import task_group, wait
 from olmwatch.disk import threads
 from olmwatch.doors import Document, Door, NameRefused, State
 from olmwatch.errors import SettingsError
 from olmwatch.model import Reading
-from olmwatch.outputs import dolma
 from olmwatch.wording import count
-from olmwatch.workspace import index
+from olmwatch.workspace import index, records
 from olmwatch.workspace.index import Group
 from olmwatch.workspace.locks import Locks
 from olmwatch.workspace.markdown import MarkdownNames
+from olmwatch.workspace.records import Line
 from olmwatch.workspace.store import Store, patiently
 
 MOST_UNOPENED = 2  # Documents whose pages have not been counted. Any of them may have thousands.
@@ -35,7 +34,9 @@ class Underway:
     group: Group
     left: set[str]
     readings: dict[str, list[Reading]] = field(default_factory=dict)  # By path. An archive has many.
-    is_whole: bool = True  # Whether every file could be looked at from this machine.
+    versions: dict[str, str] = field(default_factory=dict)  # By path, of those that have not failed.
+    missing: set[str] = field(default_factory=set)
+    is_whole: bool = True  # Whether every file that is there could be looked at from this machine.
     has_failures: bool = False
     ended: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -61,7 +62,10 @@ class Worker:
         markdown: MarkdownNames | None,
         most_groups: int,
         largest_file: int,
+        standing: Mapping[str, str],
     ) -> None:
+        """`standing` has the versions of the paths whose results need no new reading."""
+        self.left_to_others: list[Group] = []
         self.failed: dict[str, str] = {}  # Reasons, by source, of what failed outside the pipeline.
         self._store = store
         self._locks = locks
@@ -70,6 +74,7 @@ class Worker:
         self._markdown = markdown
         self._most_groups = most_groups
         self._largest = largest_file
+        self._standing = standing
         self._underway: set[Underway] = set()
         self._by_path: dict[str, Underway] = {}
         self._changed = asyncio.Event()
@@ -91,7 +96,9 @@ class Worker:
     def observe(self, document: Document) -> None:
         path = (document.archive or document).origin.source
         underway = self._by_path[path]
-        underway.has_failures |= document.state is State.FAILED
+        if document.state is State.FAILED:
+            underway.has_failures = True
+            underway.versions.pop(path, None)
         if document.state is State.DONE and document.reading is not None:
             underway.readings.setdefault(path, []).append(document.reading)
         if document.archive is None:
@@ -121,6 +128,7 @@ class Worker:
             done, got_none = await patiently(lambda: index.done(self._store)), len(passed_over) == len(left)
             left = [group for group in passed_over if group.hash not in done]
             if left and got_none:
+                self.left_to_others = left
                 logger.info(
                     f"Leaving {count(len(left), 'group')} to other workers. "
                     "If they have died, run this again when their locks are 30 minutes old."
@@ -145,23 +153,36 @@ class Worker:
             await wait(self._changed, 0.05)
 
     async def _input(self, underway: Underway, path: str) -> Input | None:
+        if path in self._standing:
+            underway.versions[path] = self._standing[path]
+            self._end(underway, path)
+            return None
         try:
             storage = self._places.of(path)
             found = await patiently(lambda: storage.file(path))
         except SettingsError as refusal:
             self._keep_open(underway, path, f"cannot be looked at ({refusal})")
+            self._end(underway, path)
             return None
-        if found is None and not path.startswith("s3://"):
-            hint = "" if path.startswith("/") else " (the index names it from the folder where it was added)"
-            self._keep_open(underway, path, f"is not there{hint}")
+        if found is None:
+            underway.missing.add(path)
+            self._end(underway, path)
             return None
-        return Input(found or Found(path, 0, ""), self._name_of(path), storage)
+        underway.versions[path] = found.version
+        return Input(found, self._name_of(path), storage)
 
     def _keep_open(self, underway: Underway, path: str, trouble: str) -> None:
         """A share that is not mounted, or a wrong profile, must not finish every group with nothing in it."""
         self.failed[path] = f"{trouble}. Its group stays unfinished."
         underway.is_whole = False
-        self._end(underway, path)
+
+    def _miss(self, underway: Underway, path: str) -> None:
+        if path.startswith("s3://"):
+            self.failed[path] = "is no longer there."
+            underway.has_failures = True
+        else:
+            hint = "" if path.startswith("/") else " (the index names it from the folder where it was added)"
+            self._keep_open(underway, path, f"is not there{hint}")
 
     def _end(self, underway: Underway, path: str) -> None:
         del self._by_path[path]
@@ -174,29 +195,38 @@ class Worker:
         group = underway.group
         if underway.left:
             await underway.ended.wait()
+        earlier = await patiently(lambda: records.lines(self._store, group))
+        for path in sorted(underway.missing - earlier.keys()):
+            self._miss(underway, path)
+        # Before the results, which are what tells the next run that a text is not new.
+        for path in underway.readings if self._markdown else ():
+            await self._write_markdown(underway, path, earlier.get(path, ()))
         if underway.is_whole or underway.readings:
-            await patiently(lambda: self._store.write(group.results, _jsonl(underway)))
-        for path, readings in underway.readings.items() if self._markdown else ():
-            await self._write_markdown(path, readings)
+            await patiently(lambda: self._store.write(group.results, _merged(earlier, underway)))
         if underway.is_whole:
-            await patiently(lambda: self._store.write(group.done_flag, b""))
+            await patiently(lambda: self._store.write(group.done_flag, records.done_flag(underway.versions)))
             if underway.has_failures:
                 logger.info(f"A group is done, though some of it failed. To try it again, delete {group.done_flag}.")
         await patiently(lambda: self._locks.release(group))
         self._underway.remove(underway)
         self._changed.set()
 
-    async def _write_markdown(self, path: str, readings: Sequence[Reading]) -> None:
+    async def _write_markdown(self, underway: Underway, path: str, earlier: Sequence[Line]) -> None:
+        """Somebody may have corrected a file, so only a new text replaces one."""
         assert self._markdown
+        readings = underway.readings[path]
         files = self._markdown.of(path, [reading.source for reading in readings])
+        texts = {line.source: line.text for line in earlier}
         for reading in readings:
+            is_new = texts.get(names.as_unicode(reading.source)) != reading.text
+            write = functools.partial(self._store.write, files[reading.source], reading.text.encode(), replace=is_new)
             try:
-                await patiently(functools.partial(self._store.write, files[reading.source], reading.text.encode()))
+                await patiently(write)
             except NameRefused as refusal:
                 self.failed[reading.source] = f"is in results/, but cannot be written to {refusal}."
+                underway.versions.pop(path, None)
 
 
-def _jsonl(underway: Underway) -> bytes:
-    readings = sorted((each for some in underway.readings.values() for each in some), key=lambda each: each.source)
-    # In ASCII, as olmocr's are: its readers split lines at U+2028 too.
-    return "".join(json.dumps(dolma.document(reading)) + "\n" for reading in readings).encode()
+def _merged(earlier: dict[str, list[Line]], underway: Underway) -> bytes:
+    """A path that gave no new reading keeps the lines that it had."""
+    return records.jsonl(earlier | {path: list(map(Line.of, some)) for path, some in underway.readings.items()})
