@@ -98,7 +98,9 @@ def test_its_server_is_used_if_it_answers_and_otherwise_the_cpu_is_not(home, mod
     assert (settings.engine, settings.server.urls, settings.server.model, settings.gpus) == ("olmocr", (), None, ("0",))
     assert f"{absent.url} (OLMOCR_SERVER_URL) cannot be reached" in capsys.readouterr().err
     assert wishes(server_url=there.url).settings.server.urls == (there.url,)
-    assert wishes(ours={"server.urls": [there.url]}).settings.server.urls == (there.url,)
+    settings = wishes(ours={"server.urls": [there.url]}).settings
+    assert (settings.server.urls, settings.gpus) == ((there.url,), None)
+    assert wishes(ours={"server.urls": [there.url], "gpus": "1"}).settings.gpus == ("1",)
 
 
 @pytest.mark.parametrize(
@@ -108,6 +110,8 @@ def test_its_server_is_used_if_it_answers_and_otherwise_the_cpu_is_not(home, mod
         ("run a.pdf", "--out is missing"),
         ("run a.pdf --out o --workspace w", "cannot go with --out"),
         ("run a.pdf --out o --extra-args=--stats", "--stats in the extra arguments needs --workspace"),
+        ("run a.pdf --out o --extra-args=--keep_server", "--keep-server cannot go here"),
+        ("run a.pdf --workspace w --extra-args=--config=x.toml", "--config cannot go here"),
         ("images . --pdf a.pdf", "takes no --pdf"),
     ],
 )

@@ -48,6 +48,7 @@ KEYS = {
     "preconvert": bool,
 }
 NEED_A_WORKSPACE = frozenset({"pdfs", "stats", "workspace_profile", "pdf_profile"})
+NOT_EXTRA = frozenset({"config", "state", "keep_server", "json"})  # The command has these as its own.
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,9 +171,14 @@ def _extra(text: str, where: str) -> Flags:
     if found:
         pipeline.note(f"{where}: --max-attempts does nothing, as in olmocr. --max-page-retries sets the attempts.")
     try:
-        return olmocr_flags.parse([DEFAULT_WORKSPACE, *shlex.split(text)])
+        extra = olmocr_flags.parse([DEFAULT_WORKSPACE, *shlex.split(text)])
     except (ValueError, SettingsError) as error:
         raise SettingsError(f"{where}: {error}") from None
+    if misplaced := sorted(extra.given & NOT_EXTRA):
+        raise SettingsError(
+            f"{where}: --{misplaced[0].replace('_', '-')} cannot go here. Give it to the command itself"
+        )
+    return extra
 
 
 def _config(ours: "Sources", section: str) -> tuple[Path, dict[str, Any]]:
@@ -216,6 +222,9 @@ def _with_server(sources: "Sources", habits: Habits, chosen: dict[str, Any]) -> 
     settings, variable = sources.load(), os.environ.get("OLMOCR_SERVER_URL")
     url = habits.server_url or variable or chosen.get("server_url")
     flags, environment, *_ = sources.layers()
+    gpus_are_its = sources.fallbacks[0].sets(("gpus",)) and not (flags.sets(("gpus",)) or environment.sets(("gpus",)))
+    if settings.server.urls and gpus_are_its:
+        settings = settings.model_copy(update={"gpus": None})
     outranking = [flags] if habits.server_url else [flags, environment]
     names_a_model = flags.sets(("server", "model"))
     if not url or settings.engine == "cpu" or any(layer.sets(("server", "urls")) for layer in outranking):
