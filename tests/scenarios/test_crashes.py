@@ -11,7 +11,7 @@ from tests.support.daemon import files
 from tests.support.documents import model_text, pdf_bytes
 from tests.support.waiting import until
 
-DIES_AT_STEP = [sys.executable, str(Path(__file__).parents[1] / "support/dies_at_step.py")]
+DIES_AT_STEP = [sys.executable, "-P", str(Path(__file__).parents[1] / "support/dies_at_step.py")]
 
 
 def test_three_kills_lose_nothing_and_repeat_only_pages_in_flight(watch, model_server):
@@ -30,9 +30,11 @@ def test_three_kills_lose_nothing_and_repeat_only_pages_in_flight(watch, model_s
     for number in range(12):
         whole = "\n".join(model_text(number, page) for page in range(1, 26))
         assert daemon.text(number) == daemon.dolma(number)["text"] == whole
-    readings = Counter((request.document, request.page) for request in server.requests() if request.started)
+    readings = Counter((each.document, each.page) for each in server.requests() if each.outcome == "answered")
     assert len(readings) == 300
     assert readings.total() - 300 <= 24
+    # Those that a kill cut off are asked for again too: the 8 in the slots, and one if the lane was trying for a 9th.
+    assert len(server.requests()) - 300 <= 3 * 9
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,12 @@
 import io
 import os
 import time
+import urllib.error
+import urllib.request
 
 import pikepdf
 import psutil
+import pytest
 
 from tests.support import http
 from tests.support.documents import model_text, pdf_bytes
@@ -41,7 +44,12 @@ def test_128_requests_may_wait_on_disk_and_those_who_hang_up_leave_nothing_behin
         reply = client.post("/v1/ocr", json=body(pdf_bytes(30)))
         assert (reply.status_code, int(reply.headers["Retry-After"])) == (429, 2)
         assert client.post("/image2text", files={"file": b""}).json()["code"] == 429
-        assert client.get("/v1/models").is_success
+        assert client.post("/upload", files={"file": ("a.pdf", b"")}).status_code == 429
+        with pytest.raises(urllib.error.HTTPError, match="429"):  # It closes after each request, and reads only then.
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                f"{http.url(daemon)}/v1/ocr", bytes(20 << 20)
+            )
+        assert client.get("/v1/models").is_success and client.head("/healthz").is_success
 
         for connection in uploading + in_line:
             connection.close()

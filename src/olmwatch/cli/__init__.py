@@ -1,5 +1,6 @@
 """The `olmwatch` command. Each command imports what it needs when it runs, so that --help is quick."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -40,6 +41,7 @@ def _olmwatch(
 
 
 def main() -> None:
+    gc.disable()  # Imports make no garbage, and looking for it is a tenth of their time. See `run_until_stopped`.
     try:
         app(prog_name="olmwatch")
     except OlmwatchError as error:

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import signal
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -12,6 +11,7 @@ import typer
 
 from olmwatch import names
 from olmwatch.cli import options
+from olmwatch.cli.execution import INTERRUPTED
 from olmwatch.wording import count
 
 if TYPE_CHECKING:
@@ -44,13 +44,12 @@ def doctor(
 
     Example: olmwatch doctor ~/ocr
     """
-    import asyncio
 
     from olmwatch.doctor.account import standpoint
     from olmwatch.doctor.examination import examine
     from olmwatch.doctor.findings import Verdict, exit_status
     from olmwatch.doctor.report import Report
-    from olmwatch.service import logs
+    from olmwatch.service import lifecycle, logs
     from olmwatch.settings import LogSettings
 
     flags = _engine_flags(engine, server, api_key, gpus, model) | {
@@ -60,9 +59,14 @@ def doctor(
     sources = options.sources("watch", config, flags, folder and folder.expanduser().absolute())
     logs.set_up(LogSettings(level="error", debug_file=debug_log))  # Never the service's own debug log.
     report = Report((lambda _: None) if as_json else _show_finding, lambda words: print(words, file=sys.stderr))
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # Which cancels, and so clears up.
+
+    async def to_the_end() -> bool:
+        await examine(here, report)
+        return True
+
     with standpoint(sources) as here:
-        asyncio.run(examine(here, report))
+        if not lifecycle.run_until_stopped(lambda _: to_the_end()):
+            raise typer.Exit(INTERRUPTED)
 
     status = exit_status(report.findings)
     if as_json:

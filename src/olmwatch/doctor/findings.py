@@ -66,7 +66,8 @@ def exit_status(findings: Iterable[Finding]) -> Exit:
 
 async def promptly(look: Callable[[], T], patience: float = PATIENCE) -> T:
     """For a call that may never return. Raises TimeoutError."""
-    return await asyncio.wait_for(in_thread(look), patience)
+    async with asyncio.timeout(patience):
+        return await in_thread(look)
 
 
 def gib(size: float) -> str:

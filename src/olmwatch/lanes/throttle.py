@@ -37,6 +37,7 @@ class Throttle:
         self._rest = SHORTEST_REST
         self._rest_until = -math.inf
         self._crowded = False
+        self._full_at = 0
         self._sighted = False  # Whether the server's metrics account for our requests.
         self._quickest = math.inf
         self._met_a_queue = False
@@ -55,7 +56,10 @@ class Throttle:
         if self._crowded:
             if was_crowded:  # Once is only a burst of arrivals.
                 self._crowded = False
-                self._lower(max(ours - load.excess, self.limit // 2), now)
+                # Full at the same number as last time, all of them ours: that is its max_num_seqs, and will stay so.
+                is_its_size = load.running == self._full_at == ours - load.waiting
+                self._full_at = load.running
+                self._lower(max(ours - load.excess, self.limit // 2), now, rest=LONGEST_REST if is_its_size else None)
         elif wanted and load.cache < FULL_CACHE and now >= self._rest_until:
             if self._step > 1:  # The last step was taken up, so there may be more room than there was.
                 self._rest = SHORTEST_REST

@@ -38,14 +38,14 @@ class PageReading:
         self._sha256 = sha256
         self._prepared = prepared
         self._numbers = numbers
-        self._circle = circle = job.document.door.circle
+        circle = job.document.door.circle
         self._recipe = f"{reader.engine.recipe} for {circle}" if circle else reader.engine.recipe
         self._results: dict[int, PageResult] = {}
         self._undrawable = 0
 
     async def run(self) -> dict[int, PageResult]:
         numbers = self._numbers
-        async with self._works.content_lock(self._sha256 + self._circle):
+        async with self._works.content_lock(f"{self._sha256} {self._recipe} {self._document.door.pages}"):
             if self._document.door.reuse:
                 known = self._works.ledger.pages.get(self._sha256, self._recipe, self._record.token)
                 for number in known.keys() & numbers:

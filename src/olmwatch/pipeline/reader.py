@@ -14,6 +14,7 @@ from olmwatch.lanes.scheduler import Errand, Scheduler
 from olmwatch.lanes.turns import Ticket
 from olmwatch.meters import Meters
 from olmwatch.model import Flag, PageResult
+from olmwatch.outputs.blocks import blocks_of
 from olmwatch.pages.page import Page
 
 NOBODY = "none"  # The engine of a page that none was given.
@@ -45,7 +46,10 @@ class Reader(Generic[RequestT, ReplyT]):
             return PageResult("", NOBODY, flags=(Flag.UNREADABLE,))
         async with task_group() as group:
             readings = [group.create_task(self._read_or_fall_back(strip, ticket, title)) for strip in strips]
-        return _joined([_placed(reading.result(), strip) for reading, strip in zip(readings, strips, strict=True)])
+        results = [reading.result() for reading in readings]
+        if any(result.blocks for result in results):  # Then they must hold all the text, whoever read each strip.
+            results = [replace(result, blocks=blocks_of(result)) for result in results]
+        return _joined([_placed(result, strip) for result, strip in zip(results, strips, strict=True)])
 
     async def ask_engine(self, page: Page, ticket: Ticket) -> PageResult:
         """Raises PageError."""

@@ -48,6 +48,6 @@ class Works:
             yield
             lanes.cancel()
 
-    def content_lock(self, sha256: str) -> asyncio.Lock:
-        """Held while this content is being read, so that a twin waits for the results instead of asking again."""
-        return self._content_locks.setdefault(sha256, asyncio.Lock())
+    def content_lock(self, reading: str) -> asyncio.Lock:
+        """Held while some content is being read in some way, so that a twin waits for the results instead of asking."""
+        return self._content_locks.setdefault(reading, asyncio.Lock())

@@ -1,6 +1,7 @@
 """Starting, showing signs of life, and stopping, as systemd and a terminal expect."""
 
 import asyncio
+import gc
 import os
 import signal
 from collections.abc import Callable, Coroutine
@@ -55,4 +56,6 @@ def run_until_stopped(service: Callable[[Systemd], Coroutine[Any, Any, T]]) -> T
         await asyncio.wait([task])
         return None if task.cancelled() else task.result()
 
+    gc.freeze()  # What has been imported is here to stay.
+    gc.enable()
     return asyncio.run(main())

@@ -101,6 +101,7 @@ def _inbox_status(post: Post, works: Works, search: str) -> InboxStatus:
         ],
         trees=trees,
         documents=listed[:MOST_LISTED],
+        ready=works.readers.named(post.orders.rules.engine).scheduler.ready,
     )
 
 

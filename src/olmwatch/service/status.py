@@ -51,6 +51,7 @@ class InboxStatus:
     problems: list[str]
     trees: list[TreeStatus]
     documents: list[DocumentStatus]  # The first few that are active or held up, then the oldest.
+    ready: bool = True  # Whether a lane of its engine can take pages.
 
     @property
     def backlog(self) -> int:

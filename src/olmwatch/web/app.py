@@ -25,11 +25,13 @@ def make_app(daemon: Daemon) -> FastAPI:
     app.include_router(reference.router())
     app.include_router(page.router(daemon))
 
+    @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", response_class=PlainTextResponse)
     async def healthz() -> str:
         """200 while the service's loop turns. This runs on that loop."""
         return "ok\n"
 
+    @app.head("/readyz", include_in_schema=False)
     @app.get("/readyz", response_class=PlainTextResponse)
     async def readyz() -> Response:
         """200 when a lane can take pages, and 503 while none can."""

@@ -92,11 +92,17 @@ def _form(body: bytes, boundary: bytes | None) -> tuple[bytes, dict[str, Any], s
         parser.finalize()
     except ValueError:
         raise Malformed("The body is not the multipart/form-data that its Content-Type says.") from None
+    # Some clients send no file name, or spell it in a way that the parser does not know.
+    if not files and (unnamed := next((f for f in fields if f.field_name == b"file" and f.value), None)):
+        return unnamed.value or b"", _options([field for field in fields if field is not unnamed]), ""
     if len(files) != 1:
         raise Malformed(f"The form should have one whole file, and has {len(files)}. With curl: -F file=@scan.pdf")
     files[0].file_object.seek(0)
-    options = {_text(field.field_name): _text(field.value) for field in fields if field.value}
-    return files[0].file_object.read(), options, _text(files[0].file_name)
+    return files[0].file_object.read(), _options(fields), _text(files[0].file_name)
+
+
+def _options(fields: list[Field]) -> dict[str, Any]:
+    return {_text(field.field_name): _text(field.value) for field in fields if field.value}
 
 
 def _picture_url(messages: object) -> str:

@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeVar
 from fastapi import HTTPException, Request
 from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
+from starlette.types import Message
 
 from olmwatch import names
 from olmwatch.concurrency import task_group
@@ -109,20 +110,27 @@ def documented(form: type[BaseModel], *, as_json: bool = True, as_form: bool = F
     return {"requestBody": {"required": True, "content": content}}
 
 
+def impatient(request: Request) -> Request:
+    """The same request, whose body may not fall silent for long."""
+
+    async def receive() -> Message:
+        try:
+            async with asyncio.timeout(SILENCE_SECONDS):
+                return await request.receive()
+        except TimeoutError:
+            raise HTTPException(408, f"The body stopped coming for {SILENCE_SECONDS:g} s. Send it again.") from None
+
+    return Request(request.scope, receive)
+
+
 async def _save(request: Request, into: Path) -> None:
-    loop = asyncio.get_running_loop()
-    try:
-        with into.open("wb") as file:
-            async with asyncio.timeout(SILENCE_SECONDS) as silence:
-                async for chunk in request.stream():
-                    disk = shutil.disk_usage(into)
-                    # The file that is taken out of it needs as much again.
-                    if disk.total and disk.free - file.tell() < min(LEDGERS_ROOM, disk.total // 2):
-                        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-                    await asyncio.to_thread(file.write, chunk)
-                    silence.reschedule(loop.time() + SILENCE_SECONDS)
-    except TimeoutError:
-        raise HTTPException(408, f"The body stopped coming for {SILENCE_SECONDS:g} s. Send it again.") from None
+    with into.open("wb") as file:
+        async for chunk in impatient(request).stream():
+            disk = shutil.disk_usage(into)
+            # The file that is taken out of it needs as much again.
+            if disk.total and disk.free - file.tell() < min(LEDGERS_ROOM, disk.total // 2):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            await asyncio.to_thread(file.write, chunk)
 
 
 async def _in_worker(reception: Reception, function: Callable[..., T], *arguments: object) -> T:

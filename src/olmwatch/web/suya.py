@@ -53,6 +53,7 @@ class Envelope(BaseModel):
 class Backend(BaseModel):
     engine: str
     model: str
+    base_url: str | None = Field(description="Of its first lane.")
     mode: str
     parallelism: int = Field(description="Requests that the engine's lanes may have in hand.")
     ready: bool
@@ -115,6 +116,7 @@ def router(reception: Reception, settings: Settings) -> APIRouter:
         backend = Backend(
             engine=engine,
             model=next((lane.model for lane in scheduler.lanes if isinstance(lane, ServerLane)), EMBEDDED_MODEL),
+            base_url=next((lane.locate() for lane in scheduler.lanes if isinstance(lane, ServerLane)), None),
             mode=usual_mode(settings) if engine == SURYA else "full_page",
             parallelism=sum(lane.limit for lane in scheduler.lanes),
             ready=scheduler.ready,

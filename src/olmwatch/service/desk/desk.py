@@ -57,10 +57,14 @@ class Board:
         return sum(inbox.pages_left for inbox in self.inboxes)
 
     @property
+    def is_moving(self) -> bool:
+        return all(inbox.ready for inbox in self.inboxes if inbox.backlog)
+
+    @property
     def seconds_left(self) -> float | None:
         """None while there is no pace to judge by, or nothing is being read."""
         pace = self.status.pages_a_minute
-        return 60 * self.pages_left / pace if pace and self.status.ready else None
+        return 60 * self.pages_left / pace if pace and self.is_moving else None
 
 
 class Desk:

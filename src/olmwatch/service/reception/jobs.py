@@ -157,22 +157,25 @@ class Jobs:
         except Exception:  # Or it would end the service, and again at each start.
             logger.exception(f"The job {job.id} met a fault in olmwatch")
             entry = replace(entry, error="This met a fault in olmwatch. Please report it, with the service's log.")
-        job.entry = await self._store(job, entry, content, flagged)
+        await self._store(job, entry, content, flagged)
         job.visit = job.task = None
         self._unfinished.discard(job)
         self._one_has_finished.set()
 
-    async def _store(self, job: Job, entry: Entry, content: bytes | None, flagged: int) -> Entry:
+    async def _store(self, job: Job, entry: Entry, content: bytes | None, flagged: int) -> None:
         told = False
         while True:
             entry = replace(entry, finished=time.time())
             try:
-                if self._announces:  # First, so that a crash between the two repeats it instead of losing it.
-                    self._reception.works.ledger.announcements.add(
-                        job.id, _announcement(job, entry, flagged), time.time()
-                    )
-                await asyncio.to_thread(_finish, job, entry, content)
-                return entry
+                if content is not None:
+                    await asyncio.to_thread(_write, job.result, content)
+                # After the result can be fetched, and before the job is stored as finished, so that a crash repeats it.
+                if self._announces:
+                    ledger = self._reception.works.ledger
+                    ledger.announcements.add(job.id, _announcement(job, entry, flagged), time.time())
+                job.entry = entry
+                await asyncio.to_thread(_finish, job)
+                return
             except (OSError, Outage) as error:
                 if not told:
                     logger.warning(f"Waiting: {self._outage(error) if isinstance(error, OSError) else error}.")
@@ -223,10 +226,8 @@ def _create(job: Job, file: Path) -> None:
         raise
 
 
-def _finish(job: Job, entry: Entry, content: bytes | None) -> None:
-    if content is not None:
-        _write(job.result, content)
-    _write(job.entry_file, _ENTRY.dump_json(entry))
+def _finish(job: Job) -> None:
+    _write(job.entry_file, _ENTRY.dump_json(job.entry))
     job.original.unlink(missing_ok=True)
 
 

@@ -14,7 +14,9 @@ from olmwatch.service.desk.desk import MOST_LISTED, Desk, Unknown
 from olmwatch.service.desk.originals import NoPicture
 from olmwatch.service.desk.review import review
 from olmwatch.service.post import Post
+from olmwatch.service.reception.door import Reception
 from olmwatch.web.access import Visitor, visitor
+from olmwatch.web.calls import impatient
 from olmwatch.web.page.rendering import asset, html
 from olmwatch.web.page.words import sentence
 
@@ -43,7 +45,7 @@ def router(daemon: Daemon) -> APIRouter:
         return asset(name)
 
     routes.include_router(_reviewing(desk, daemon.settings.keep_text_days))
-    routes.include_router(_acting(desk))
+    routes.include_router(_acting(desk, daemon.reception))
     return routes
 
 
@@ -78,7 +80,7 @@ def _reviewing(desk: Desk, text_days: float) -> APIRouter:
     return routes
 
 
-def _acting(desk: Desk) -> APIRouter:
+def _acting(desk: Desk, reception: Reception) -> APIRouter:
     routes = APIRouter()
 
     @routes.post("/retry/{inbox}/{key}")
@@ -88,12 +90,14 @@ def _acting(desk: Desk) -> APIRouter:
     @routes.post("/upload")
     async def upload(request: Request, who: Who) -> Response:
         try:
-            async with request.form(max_files=MOST_FILES, max_fields=MOST_FILES) as form:
+            async with reception.seat(), impatient(request).form(max_files=MOST_FILES, max_fields=MOST_FILES) as form:
                 post = desk.inbox(who.may_see, str(form.get("inbox")))
                 files = [each for each in form.getlist("file") if isinstance(each, UploadFile) and each.filename]
                 outcomes = [await _upload(desk, post, file) for file in files]
         except Unknown as unknown:
             outcomes = [Outcome(404, str(unknown))]
+        except OSError as error:
+            outcomes = [Outcome(503, f"The upload could not be stored: {error.strerror}. Send it again later.")]
         except ClientDisconnect:
             outcomes = [Outcome(400, "The upload was broken off.")]
         return _tell(request, *outcomes or [Outcome(400, "No file was chosen.")])
