@@ -38,7 +38,7 @@ def doctor(
     debug_log: options.DebugLog = None,
     as_json: options.Json = False,
 ) -> None:
-    """Check the settings, the folders and the machine, and read a test page.
+    """Check this machine. It looks at settings, folders and GPUs, and reads a test page.
 
     Exit status: 0 all is well, 2 wrong settings, 3 no engine, 1 any other failure.
 
@@ -93,7 +93,7 @@ def show_env(
     state: options.State = None,
     as_json: options.Json = False,
 ) -> None:
-    """Print each setting with its source, and vLLM's command and environment. Secrets are masked.
+    """Print the effective settings. Their sources follow, and vLLM's command and environment. Secrets are masked.
 
     Example: olmwatch show-env --gpus 0
     """

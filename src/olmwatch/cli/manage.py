@@ -24,7 +24,7 @@ Folder = Annotated[
 def status(
     folder: Folder = None, config: options.Config = None, state: options.State = None, as_json: options.Json = False
 ) -> None:
-    """Show what is waiting and why, what is being read, and what has failed.
+    """Show what is waiting, being read, or has failed.
 
     Example: olmwatch status ~/ocr
     """
@@ -64,7 +64,7 @@ def retry(
 
 
 def reload(folder: Folder = None, config: options.Config = None, state: options.State = None) -> None:
-    """Have the running service apply changes to its inboxes, without unloading the model.
+    """Apply changed inboxes to the running service. The model stays loaded.
 
     Example: olmwatch reload
     """
@@ -78,7 +78,7 @@ def accept(
     config: options.Config = None,
     state: options.State = None,
 ) -> None:
-    """Tell the service that a folder was moved or replaced on purpose, and is not a share that is down.
+    """Accept a folder that was moved or replaced on purpose. Until then, it counts as a share that is down.
 
     Example: olmwatch accept /srv/scans/outbox
     """

@@ -57,7 +57,7 @@ def serve(
     extra_args: Annotated[str | None, typer.Option(metavar="ARGS", help="Further arguments for vllm serve.")] = None,
     debug_log: options.DebugLog = None,
 ) -> None:
-    """Only keep vLLM up on each GPU, for other commands to find and use. Also called daemon.
+    """Only keep vLLM up on each GPU. Other commands find and use it. Also called daemon.
 
     Example: olmwatch serve --gpus 0,1
     """
