@@ -32,6 +32,15 @@ def test_it_yields_to_other_clients_and_takes_the_room_back():
     assert by_metrics(16, throttle=throttle, start=360, seconds=40)[-1] >= 16
 
 
+@pytest.mark.parametrize(("streaming", "tries_again"), [(3, False), (2, True)])
+def test_a_queue_for_slots_is_not_tried_again_soon_but_a_queue_for_prefill_is(streaming, tries_again):
+    throttle = Throttle(256)
+    for now in (0, 0.1):
+        throttle.observe(Load(running=3, waiting=1), 4, True, now, streaming)
+    throttle.observe(Load(running=3, waiting=0), 3, True, 2, 3)
+    assert throttle.limit == 3 + tries_again
+
+
 def test_it_does_not_grow_into_a_full_cache_or_past_its_ceiling():
     assert max(by_metrics(100, cache=0.95)) == 4
     assert max(by_metrics(100, throttle=Throttle(20))) == 20

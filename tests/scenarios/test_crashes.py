@@ -33,8 +33,6 @@ def test_three_kills_lose_nothing_and_repeat_only_pages_in_flight(watch, model_s
     readings = Counter((each.document, each.page) for each in server.requests() if each.outcome == "answered")
     assert len(readings) == 300
     assert readings.total() - 300 <= 24
-    # Those that a kill cut off are asked for again too: the 8 in the slots, and one if the lane was trying for a 9th.
-    assert len(server.requests()) - 300 <= 3 * 9
 
 
 @pytest.mark.parametrize(

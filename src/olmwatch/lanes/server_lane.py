@@ -260,7 +260,8 @@ class ServerLane(Lane[ChatRequest, ChatReply]):
             self._silence.progress_at = now
         if self._flights:
             self._silence.excuse_queued(self._flights, self.load.waiting if self.load else 0, now)
-            self._throttle.observe(self.load, len(self._flights), self._more_is_wanted(), now)
+            streaming = sum(flight.started for flight in self._flights)
+            self._throttle.observe(self.load, len(self._flights), self._more_is_wanted(), now, streaming)
             self.dispatcher.review()
 
     async def _watch_silence(self) -> None:

@@ -47,7 +47,8 @@ class Throttle:
         """Whether the next `observe` may change the limit, and so should come soon."""
         return self._crowded or now >= self._rest_until
 
-    def observe(self, load: Load | None, ours: int, wanted: bool, now: float) -> None:
+    def observe(self, load: Load | None, ours: int, wanted: bool, now: float, streaming: int = 0) -> None:
+        """`ours` requests are at the server, and `streaming` of them have had a token."""
         # Behind a load balancer, the metrics are those of one server among several.
         self._sighted = load is not None and 2 * (load.running + load.waiting) >= ours
         if load is None or not self._sighted:
@@ -56,8 +57,9 @@ class Throttle:
         if self._crowded:
             if was_crowded:  # Once is only a burst of arrivals.
                 self._crowded = False
-                # Full at the same number as last time, all of them ours: that is its max_num_seqs, and will stay so.
-                is_its_size = load.running == self._full_at == ours - load.waiting
+                # All of it is ours, and the queue is not for a prefill, or is where it was last time. So this is the
+                # server's max_num_seqs, which will not change soon.
+                is_its_size = load.running + load.waiting == ours and load.running in (streaming, self._full_at)
                 self._full_at = load.running
                 self._lower(max(ours - load.excess, self.limit // 2), now, rest=LONGEST_REST if is_its_size else None)
         elif wanted and load.cache < FULL_CACHE and now >= self._rest_until:
