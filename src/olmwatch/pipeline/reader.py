@@ -44,6 +44,9 @@ class Reader(Generic[RequestT, ReplyT]):
         except PageUnreadable as error:
             logger.debug(f"{title}: {error}")
             return PageResult("", NOBODY, flags=(Flag.UNREADABLE,))
+        if len(strips) == 1:
+            # Not in a task, so that the result is in the ledger before the next request can leave in its slot.
+            return _placed(await self._read_or_fall_back(strips[0], ticket, title), strips[0])
         async with task_group() as group:
             readings = [group.create_task(self._read_or_fall_back(strip, ticket, title)) for strip in strips]
         results = [reading.result() for reading in readings]
