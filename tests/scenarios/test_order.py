@@ -30,7 +30,8 @@ def test_documents_finish_one_after_another_oldest_first(watch, model_server):
     daemon = watch("--server", server.url)
     for number in range(6):
         daemon.drop(f"{9 - number}.pdf", pdf_bytes(number, 20))
-        daemon.until(lambda: f"{9 - number}.pdf" in daemon.documents())  # noqa: B023
+        # One at a time: of files that are opened together, the first to be ready rightly takes the free slots.
+        daemon.until(lambda: daemon.documents().get(f"{9 - number}.pdf", {}).get("pages"))  # noqa: B023
     server.start()
     daemon.until_drained()
     ends = [max(request.ended for request in server.requests(number)) for number in range(6)]
