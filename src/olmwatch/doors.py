@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple, Protocol
 
 from olmwatch.errors import OlmwatchError
-from olmwatch.model import ALL_PAGES, PageSelection, Reading
+from olmwatch.model import ALL_PAGES, AS_READ, Finish, PageSelection, Reading
 from olmwatch.pages.pool import WorkerPool
 from olmwatch.pages.prepared import Member, Prepared
 
@@ -96,6 +96,18 @@ class Destination(Protocol):
         """
 
 
+class Nowhere:
+    """The Destination of what the door takes from the Document itself."""
+
+    stem = None
+
+    async def holds_any(self, folder: PurePosixPath, stem: str, suffixes: Collection[str]) -> bool:
+        return False
+
+    async def publish(self, folder: PurePosixPath, stem: str, files: Mapping[str, Content], token: str) -> None:
+        pass
+
+
 class Gate(Protocol):
     """A door's own reasons to turn a document away: Withdrawn passes over it, and DocumentError fails it."""
 
@@ -112,6 +124,7 @@ class Door:
     results: "Callable[[Document], Destination]"
     failures: Destination
     formats: tuple[str, ...]
+    finish: Finish = AS_READ
     priority: int = 0
     passwords: tuple[str, ...] = field(default=(), repr=False)
     deletes_originals: bool = False

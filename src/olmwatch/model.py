@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Flag(StrEnum):
@@ -22,6 +22,10 @@ class Flag(StrEnum):
     UNREADABLE = "unreadable"  # The page could not be drawn at all, and its text is empty.
     FILE_DAMAGED = "file_damaged"  # The file is not whole, so pages or parts of them may be missing.
     XFA_FORM = "xfa_form"  # The content is in a form that only Adobe's reader draws.
+    # What a check found, by holding the text against the text layer or the embedded engine's reading.
+    TEXT_MISSING = "text_missing"
+    TEXT_NOT_ON_PAGE = "text_not_on_page"
+    NUMBERS_DIFFER = "numbers_differ"
 
 
 class Stamp(NamedTuple):
@@ -54,6 +58,67 @@ class Box(NamedTuple):
 
 
 WHOLE_PAGE = Box(0.0, 0.0, 1.0, 1.0)
+
+
+class Point(NamedTuple):
+    """In fractions of the page, like a Box."""
+
+    x: float
+    y: float
+
+    def within(self, outer: Box) -> "Point":
+        return Point(*Box(*self, *self).within(outer)[:2])
+
+
+class Margin(StrEnum):
+    """Running heads, page numbers and the like. The values are also the labels of their blocks."""
+
+    HEADER = "page_header"
+    FOOTER = "page_footer"
+
+
+@dataclass(frozen=True, slots=True)
+class PrintedLine:
+    """A line as it lies on the page, at any angle. Its corners are named for somebody who has turned it upright."""
+
+    text: str
+    bottom_left: Point
+    bottom_right: Point
+    top_left: Point
+    # Where each word of `text.split()` begins and ends, in thousandths of the way from left to right. May be unknown.
+    edges: tuple[int, ...] = ()
+    confidence: float = 1.0
+    margin: Margin | None = None
+
+    def within(self, outer: Box) -> "PrintedLine":
+        corners = (self.bottom_left, self.bottom_right, self.top_left)
+        bottom_left, bottom_right, top_left = (corner.within(outer) for corner in corners)
+        return replace(self, bottom_left=bottom_left, bottom_right=bottom_right, top_left=top_left)
+
+
+@dataclass(frozen=True, slots=True)
+class Dispute:
+    """A passage on which the result and a second reading disagree. One of them is empty where it has nothing."""
+
+    flag: Flag
+    in_result: str = ""
+    on_page: str = ""
+
+
+Check = Literal["off", "text-layer", "full"]
+Margins = Literal["auto", "keep", "drop"]
+
+
+@dataclass(frozen=True, slots=True)
+class Finish:
+    """What is done with a page's text after its engine has read it."""
+
+    check: Check = "off"
+    margins: Margins = "auto"
+    page_markers: bool = False
+
+
+AS_READ = Finish()
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +163,8 @@ class PageResult:
     rotation_wanted: int = 0  # The further turn that the model asked for in its last reply.
     input_tokens: int = 0
     output_tokens: int = 0
+    lines: tuple[PrintedLine, ...] = ()  # What the embedded engine saw, if it was asked, whoever made the text.
+    disputes: tuple[Dispute, ...] = ()
 
     @property
     def reusable(self) -> bool:

@@ -100,7 +100,8 @@ class Results:
 
     def _fits(self, entry: Entry, whatever_engine: bool) -> bool:
         forgiven = {"engine", "recipe"} if whatever_engine else set()
-        return entry.finished and all(entry.settings.get(k) == v for k, v in self.settings.items() if k not in forgiven)
+        compared = (entry.settings.keys() | self.settings.keys()) - forgiven
+        return entry.finished and all(entry.settings.get(key) == self.settings.get(key) for key in compared)
 
     async def _unchanged(self, known: Sequence[tuple[Input, Entry]]) -> set[str]:
         """The sources that have the content which was read."""

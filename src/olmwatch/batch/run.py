@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from loguru import logger
@@ -63,6 +63,10 @@ async def to_folder(order: Order, out: str, settings: Settings, choose: Choose, 
                 "formats": ",".join(sorted(settings.formats)),
                 "pages": str(order.pages),
             }
+            # Only what is not the default, so that a manifest from before these settings still fits.
+            results.settings |= {
+                name: str(value) for name, value in asdict(settings.finish).items() if value != _default(name)
+            }
             # That the GPU is away today is no reason to replace what it read with the CPU's reading.
             by_default = settings.engine == "auto" and batch.choice.engine is None
             todo = await results.left_to_do(inputs, keep_better=by_default) if order.resume else inputs
@@ -78,6 +82,10 @@ async def to_folder(order: Order, out: str, settings: Settings, choose: Choose, 
                 door = batch.door(observe, results.destination, order.pages, order.resume, order.gate)
                 await batch.read(door, todo)
             return tally.summary()
+
+
+def _default(setting: str) -> object:
+    return Settings.model_fields[setting].default
 
 
 async def to_stdout(order: Order, settings: Settings, choose: Choose, show: Show) -> Summary:

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import hashlib
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Collection, Iterable, Mapping
-from pathlib import Path, PurePosixPath
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
+from pathlib import Path
 
 from loguru import logger
 
@@ -13,7 +13,7 @@ from olmwatch.batch.origin import Source
 from olmwatch.batch.sources import Input
 from olmwatch.concurrency import task_group, wait
 from olmwatch.disk import threads
-from olmwatch.doors import Content, Destination, Document, Door, Gate, State
+from olmwatch.doors import Destination, Document, Door, Gate, Nowhere, State
 from olmwatch.errors import NoEngine
 from olmwatch.intake.ignore import Ignore
 from olmwatch.lanes.choice import Choice
@@ -29,18 +29,6 @@ from olmwatch.pipeline.works import Works
 from olmwatch.settings import Settings, secrets
 
 LOOK_AHEAD = 64  # Documents that have been drawn, but whose reading has not begun.
-
-
-class Nowhere:
-    """The Destination of what the door takes from the Document itself."""
-
-    stem = None
-
-    async def holds_any(self, folder: PurePosixPath, stem: str, suffixes: Collection[str]) -> bool:
-        return False
-
-    async def publish(self, folder: PurePosixPath, stem: str, files: Mapping[str, Content], token: str) -> None:
-        pass
 
 
 class Session:
@@ -68,6 +56,7 @@ class Session:
             results=results or (lambda _: Nowhere()),
             failures=Nowhere(),
             formats=self.settings.formats if results else (),
+            finish=self.settings.finish,
             passwords=secrets.passwords(self.settings),
             pages=pages,
             reuse=reuse,

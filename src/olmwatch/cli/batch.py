@@ -23,8 +23,10 @@ KeepServer = Annotated[
 
 
 @wrapper.with_habits
+@options.reads_documents
 def run(
     habits: wrapper.Habits,
+    reading: options.ReadingFlags,
     sources: Annotated[
         list[str] | None,
         typer.Argument(metavar="SOURCES", help="Files, folders, globs, archives, or .txt lists of them."),
@@ -35,29 +37,20 @@ def run(
     pages: Annotated[str | None, typer.Option(metavar="1,3-5", help="Only these pages of each document.")] = None,
     resume: Resume = None,
     keep_server: KeepServer = False,
-    config: options.Config = None,
-    engine: options.Engine = None,
-    server: options.Servers = None,
-    api_key: options.ApiKey = None,
-    gpus: options.Gpus = None,
-    model: options.Model = None,
-    formats: options.Formats = None,
     state: options.State = None,
-    debug_log: options.DebugLog = None,
     as_json: options.Json = False,
 ) -> None:
     """Read a batch of documents. Run it again to finish or update it.
 
     Example: olmwatch run scans/ 'mail/**/*.pdf' --out text/
     """
-    flags = options.reading_flags(engine, server, api_key, gpus, model, debug_log) | {"formats": formats}
     sources, selection, state = [*(sources or ()), *(habits.pdf or ())], _selection(pages), state and state.absolute()
     if not sources:
         raise SettingsError("there is nothing to read. For example: olmwatch run scans/ --out text/")
-    wishes = wrapper.wishes(options.sources("run", config, flags), habits, resume, needs_out=out is None)
+    wishes = wrapper.wishes(reading.sources("run"), habits, resume, needs_out=out is None)
     settings = wishes.settings
     if wishes.workspace is not None:
-        if out is not None or pages or formats:
+        if out is not None or pages or reading.formats:
             raise SettingsError("a workspace has its own layout, and cannot go with --out, --pages or --formats")
         wishes.work(sources, None, state, keep_server, as_json)
         return
@@ -76,30 +69,23 @@ def run(
 
 
 @wrapper.with_habits
+@options.reads_documents
 def images(
     habits: wrapper.Habits,
+    reading: options.ReadingFlags,
     folder: Annotated[str, typer.Argument(metavar="DIR", help="Its subfolders are read too.")],
     resume: Resume = None,
     keep_server: KeepServer = False,
-    config: options.Config = None,
-    engine: options.Engine = None,
-    server: options.Servers = None,
-    api_key: options.ApiKey = None,
-    gpus: options.Gpus = None,
-    model: options.Model = None,
-    formats: options.Formats = None,
     state: options.State = None,
-    debug_log: options.DebugLog = None,
     as_json: options.Json = False,
 ) -> None:
     """Write a .md beside each picture in a folder. No file is replaced that this command did not write.
 
     Example: olmwatch images ~/screenshots
     """
-    flags = options.reading_flags(engine, server, api_key, gpus, model, debug_log) | {"formats": formats}
     if habits.pdf:
         raise SettingsError("images reads one folder, and takes no --pdf. For that there is: olmwatch run")
-    wishes = wrapper.wishes(options.sources("images", config, flags), habits, resume)
+    wishes = wrapper.wishes(reading.sources("images"), habits, resume)
     settings, state = wishes.settings, state and state.absolute()
     if "formats" not in settings.model_fields_set:
         settings = settings.model_copy(update={"formats": ("markdown",)})

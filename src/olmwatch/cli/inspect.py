@@ -25,17 +25,12 @@ Settle = Annotated[float | None, typer.Option(metavar="SECONDS", help="As given 
 COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
+@options.reads_documents
 def doctor(
+    reading: options.ReadingFlags,
     folder: Folder = None,
-    config: options.Config = None,
-    engine: options.Engine = None,
-    server: options.Servers = None,
-    api_key: options.ApiKey = None,
-    gpus: options.Gpus = None,
-    model: options.Model = None,
     listen: Listen = None,
     state: options.State = None,
-    debug_log: options.DebugLog = None,
     as_json: options.Json = False,
 ) -> None:
     """Check this machine. It looks at settings, folders and GPUs, and reads a test page.
@@ -52,12 +47,9 @@ def doctor(
     from olmwatch.service import lifecycle, logs
     from olmwatch.settings import LogSettings
 
-    flags = _engine_flags(engine, server, api_key, gpus, model) | {
-        "listen": listen,
-        "state": state and state.absolute(),
-    }
-    sources = options.sources("watch", config, flags, folder and folder.expanduser().absolute())
-    logs.set_up(LogSettings(level="error", debug_file=debug_log))  # Never the service's own debug log.
+    flags = {"listen": listen, "state": state and state.absolute(), "log.debug_file": None}
+    sources = reading.sources("watch", flags, folder)
+    logs.set_up(LogSettings(level="error", debug_file=reading.debug_log))  # Never the service's own debug log.
     report = Report((lambda _: None) if as_json else _show_finding, lambda words: print(words, file=sys.stderr))
 
     async def to_the_end() -> bool:
@@ -79,15 +71,10 @@ def doctor(
     raise typer.Exit(status)
 
 
+@options.reads_documents
 def show_env(
+    reading: options.ReadingFlags,
     folder: Folder = None,
-    config: options.Config = None,
-    engine: options.Engine = None,
-    server: options.Servers = None,
-    api_key: options.ApiKey = None,
-    gpus: options.Gpus = None,
-    model: options.Model = None,
-    formats: options.Formats = None,
     settle: Settle = None,
     listen: Listen = None,
     state: options.State = None,
@@ -103,9 +90,8 @@ def show_env(
     from olmwatch.service import logs
     from olmwatch.settings import LogSettings
 
-    flags = _engine_flags(engine, server, api_key, gpus, model)
-    flags |= {"formats": formats, "settle": settle, "listen": listen, "state": state and state.absolute()}
-    sources = options.sources("watch", config, flags, folder and folder.expanduser().absolute())
+    flags = {"settle": settle, "listen": listen, "state": state and state.absolute()}
+    sources = reading.sources("watch", flags, folder)
     logs.set_up(LogSettings(level="warning"))
     with standpoint(sources) as here:
         shown = effective(here, find_gpus())
@@ -113,12 +99,6 @@ def show_env(
         print(json.dumps(asdict(shown), indent=2))
     else:
         _show_effective(shown)
-
-
-def _engine_flags(
-    engine: str | None, server: list[str] | None, api_key: str | None, gpus: str | None, model: str | None
-) -> dict[str, object]:
-    return {"engine": engine, "server.urls": server, "server.api_key": api_key, "gpus": gpus, "server.model": model}
 
 
 def _show_finding(finding: "Finding") -> None:

@@ -28,6 +28,8 @@ SETTINGS = {
     "port": "server.port",
     "engine": "engine",
     "gpus": "gpus",
+    "check": "check",
+    "margins": "margins",
 }
 OTHER_DEFAULTS = ("max_concurrent_requests", "max_server_ready_timeout", "port")  # Than those of our settings.
 
@@ -92,6 +94,8 @@ def parser() -> Parser:
     add("--engine", metavar="NAME", help="olmocr, unless you name another.")
     add("--config", type=Path, metavar="FILE", help="A TOML file of settings.")
     add("--gpus", "--visible-gpus", metavar="0,1", help="The GPUs to start vLLM on.")
+    add("--check", metavar="HOW", help="Check the model's text: off, text-layer (the default) or full.")
+    add("--margins", metavar="HOW", help="Headers and footers: auto (the default), keep or drop.")
     add("--state", type=Path, metavar="DIR", help="Where the ledger and the spool are.")
     add("--keep-server", action="store_true", help="Leave a vLLM that was started running, for next time.")
     add("--json", action="store_true", help="Print the summary, or --stats, as JSON.")

@@ -9,22 +9,16 @@ import typer
 from olmwatch.cli import options, wrapper
 
 
+@options.reads_documents
 def watch(
+    reading: options.ReadingFlags,
     folder: Annotated[
         Path | None,
         typer.Argument(metavar="[DIR]", help="Holds inbox/, outbox/, done/, failed/ and state/, which are made."),
     ] = None,
-    config: options.Config = None,
-    engine: options.Engine = None,
-    server: options.Servers = None,
-    api_key: options.ApiKey = None,
-    gpus: options.Gpus = None,
-    model: options.Model = None,
-    formats: options.Formats = None,
     settle: Annotated[float | None, typer.Option(metavar="SECONDS", help="How long a file must be unchanged.")] = None,
     listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="For everything over HTTP.")] = None,
     state: options.State = None,
-    debug_log: options.DebugLog = None,
 ) -> None:
     """Read whatever is dropped into an inbox, until stopped.
 
@@ -32,9 +26,7 @@ def watch(
 
     Example: olmwatch watch ~/ocr
     """
-    flags = options.reading_flags(engine, server, api_key, gpus, model, debug_log)
-    flags |= {"formats": formats, "settle": settle, "listen": listen, "state": state}
-    sources = options.sources("watch", config, flags, folder and folder.expanduser().absolute())
+    sources = reading.sources("watch", {"settle": settle, "listen": listen, "state": state}, folder)
     settings = sources.load()
 
     from olmwatch.service import daemon, lifecycle, logs

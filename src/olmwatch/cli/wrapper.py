@@ -3,12 +3,9 @@
 They are all here, and in no --help. docs/from-olmocr.md lists them.
 """
 
-import functools
-import inspect
 import os
 import re
 import shlex
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
@@ -67,20 +64,7 @@ class Habits:
     preconvert_workers: Annotated[int | None, typer.Option(hidden=True, min=1)] = None
 
 
-def with_habits(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer each field of Habits in place of the command's first parameter, which gets them all."""
-    hints = get_type_hints(Habits, include_extras=True)
-    _, *own = inspect.signature(command).parameters.values()
-    kind = inspect.Parameter.KEYWORD_ONLY
-    parameters = own + [inspect.Parameter(name, kind, default=None, annotation=hint) for name, hint in hints.items()]
-
-    @functools.wraps(command)
-    def with_its_flags(**values: Any) -> None:
-        command(Habits(**{name: values.pop(name) for name in hints}), **values)
-
-    with_its_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_its_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_its_flags
+with_habits = options.bundled("habits", Habits)
 
 
 @dataclass(frozen=True, slots=True)

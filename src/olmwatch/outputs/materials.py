@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from olmwatch.model import Finish
 from olmwatch.pages.pool import WorkerPool
 from olmwatch.pages.prepared import Prepared
 from olmwatch.settings import Limits
@@ -14,3 +15,4 @@ class Materials:
     pool: WorkerPool
     limits: Limits
     scratch: Path  # A folder that lasts until the document has been delivered.
+    finish: Finish

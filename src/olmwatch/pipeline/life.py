@@ -125,7 +125,7 @@ class Life:
         )
         if gate:
             gate.after_reading(reading)
-        materials = Materials(prepared, works.pool, works.limits, self._space.scratch)
+        materials = Materials(prepared, works.pool, works.limits, self._space.scratch, document.door.finish)
         return await self._step(lambda: formats.make(reading, materials, document.door.formats))
 
     async def _claim(self) -> str:

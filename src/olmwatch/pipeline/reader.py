@@ -96,7 +96,8 @@ class Reader(Generic[RequestT, ReplyT]):
 
 
 def _placed(result: PageResult, strip: Page) -> PageResult:
-    return replace(result, blocks=tuple(replace(block, box=strip.to_page(block.box)) for block in result.blocks))
+    blocks = tuple(replace(block, box=strip.to_page(block.box)) for block in result.blocks)
+    return replace(result, blocks=blocks, lines=tuple(line.within(strip.ref.region) for line in result.lines))
 
 
 def _joined(strips: Sequence[PageResult]) -> PageResult:
@@ -107,6 +108,7 @@ def _joined(strips: Sequence[PageResult]) -> PageResult:
         text="\n".join(strip.text for strip in strips if strip.text),
         flags=tuple(dict.fromkeys(flag for strip in strips for flag in strip.flags)),
         blocks=tuple(block for strip in strips for block in strip.blocks),
+        lines=tuple(line for strip in strips for line in strip.lines),
         language=next((strip.language for strip in strips if strip.language), None),
         is_table=any(strip.is_table for strip in strips),
         is_diagram=any(strip.is_diagram for strip in strips),

@@ -27,6 +27,7 @@ class Works:
         self, settings: Settings, choices: Sequence[Choice], state: Path, ledger: Ledger, meters: Meters
     ) -> None:
         self.limits = settings.limits
+        self.finish = settings.finish  # For a door that has no rules of its own.
         self.ledger = ledger
         self.meters = meters
         self.spool = Spool(state)

@@ -40,6 +40,7 @@ class Post:
             results=lambda _: outbox,
             failures=FolderDestination(self.premises.failed),
             formats=rules.formats,
+            finish=rules.finish,
             priority=rules.priority,
             passwords=orders.passwords,
             announces=announces,

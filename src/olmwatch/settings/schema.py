@@ -15,6 +15,7 @@ from pydantic import (
     SecretStr,
 )
 
+from olmwatch.model import Check, Finish, Margins
 from olmwatch.settings.profiles import SHIPPED, over_shipped
 from olmwatch.settings.values import (
     Address,
@@ -167,12 +168,19 @@ class InboxRules(Section):
     patience: Seconds = 300.0
     sweep_seconds: Seconds = 5.0
     formats: Annotated[tuple[FormatName, ...], CommaList, Field(min_length=1)] = ("markdown", "json")
+    check: Check = "text-layer"
+    margins: Margins = "auto"
+    page_markers: bool = False
     originals: Literal["move", "keep", "delete"] = "move"
     ignore: Annotated[tuple[str, ...], CommaList] = ()
     passwords: Annotated[tuple[SecretStr, ...], OneOrMany] = ()
     passwords_file: FullPath | None = None
     mode: Mode | None = None
     group: Group | None = None
+
+    @property
+    def finish(self) -> Finish:
+        return Finish(self.check, self.margins, self.page_markers)
 
 
 class InboxSettings(InboxRules):

@@ -6,10 +6,9 @@ from pathlib import Path, PurePosixPath
 from olmwatch.batch.manifest import Manifest
 from olmwatch.batch.places import Places
 from olmwatch.batch.results import Results
-from olmwatch.batch.session import Nowhere
 from olmwatch.batch.sources import Input
 from olmwatch.disk.threads import in_thread
-from olmwatch.doors import Destination, Document
+from olmwatch.doors import Destination, Document, Nowhere
 from olmwatch.workspace.index import Group
 from olmwatch.workspace.markdown import mirrored
 

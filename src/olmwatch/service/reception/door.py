@@ -8,9 +8,8 @@ import uuid
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path, PurePosixPath
 
-from olmwatch.batch.session import Nowhere
 from olmwatch.disk.tree import outage
-from olmwatch.doors import Document, Door
+from olmwatch.doors import Document, Door, Nowhere
 from olmwatch.errors import DocumentError, OlmwatchError, Outage
 from olmwatch.model import PageSelection, Reading
 from olmwatch.pipeline.backlog import Backlog
@@ -107,6 +106,7 @@ class Reception:
             results=lambda _: Nowhere(),
             failures=Nowhere(),
             formats=(),
+            finish=self.works.finish,
             pages=PageSelection.parse(order.pages),
             awaited=True,
             circle=owner,

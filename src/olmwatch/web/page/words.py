@@ -23,6 +23,9 @@ FLAGS = {
     Flag.UNREADABLE: "Nothing could be read from this page.",
     Flag.FILE_DAMAGED: "The file is damaged, so pages or parts of them may be missing.",
     Flag.XFA_FORM: "This is a form that only Adobe's reader shows. What was filled in may be missing.",
+    Flag.TEXT_MISSING: "Something that is on the page seems to be missing from the text.",
+    Flag.TEXT_NOT_ON_PAGE: "The text has a passage that does not seem to be on the page.",
+    Flag.NUMBERS_DIFFER: "A number in the text differs from the one on the page.",
 }
 LANE_STATES = {
     LaneState.LOADING: "Loading the model",
