@@ -33,6 +33,7 @@ class NameRefused(OlmwatchError):
 
 
 Content = bytes | Path  # A result, or the file in the spool that holds it.
+Unnamed = Content | Callable[[str], bytes]  # A result that links to the others can only be made from their stem.
 
 
 class Copy(NamedTuple):
@@ -80,7 +81,10 @@ class Origin(Protocol):
 
 
 class Destination(Protocol):
-    """Where files are delivered. Any method may raise Outage."""
+    """Where files are delivered. Any method may raise Outage.
+
+    A suffix such as ".assets/x.png" is that of a file in a folder of the document's own.
+    """
 
     @property
     def stem(self) -> str | None:
@@ -89,7 +93,7 @@ class Destination(Protocol):
     async def holds_any(self, folder: PurePosixPath, stem: str, suffixes: Collection[str]) -> bool: ...
 
     async def publish(self, folder: PurePosixPath, stem: str, files: Mapping[str, Content], token: str) -> None:
-        """Store the files (by suffix) durably, each in one step, in order, and never over another's.
+        """Store the files (by suffix) durably, each in one step, in order, never over another's or into their folder.
 
         A file that is already there with this content counts as stored, so it is safe to repeat. Raises NameTaken or
         NameRefused, leaving none of them behind.

@@ -6,6 +6,8 @@ import unicodedata
 
 NAME_MAX = 255
 ERROR_SUFFIX = ".error.txt"
+REVIEW_SUFFIX = ".review.txt"
+ASSETS_SUFFIX = ".assets"  # The folder of a document's figures.
 
 _EXTENSION = re.compile(r"(?<=.)(\.tar)?\.([a-z][a-z0-9]{0,4}|7z)\Z", re.IGNORECASE | re.ASCII | re.DOTALL)
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

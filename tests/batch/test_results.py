@@ -4,7 +4,8 @@ import json
 import os
 import shutil
 import subprocess
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+from types import SimpleNamespace
 
 import pytest
 from loguru import logger
@@ -14,6 +15,7 @@ from olmwatch.batch.manifest import MOST_PARTS, Manifest
 from olmwatch.batch.results import Results
 from olmwatch.batch.sources import ONLY_PICTURES
 from olmwatch.disk.folder import Access
+from olmwatch.doors import Document
 from olmwatch.errors import SettingsError
 from olmwatch.model import PageSelection
 from tests.support.daemon import OLMWATCH, files
@@ -188,3 +190,27 @@ async def test_thousands_of_namesakes_are_numbered_in_order(tmp_path):
     results = Results(out, manifest)
     planned = [results.plan(f"/in/{n}/scan.pdf", PurePosixPath("scan.pdf")).name for n in range(5000)]
     assert planned == ["scan", *(f"scan-{n}" for n in range(2, 5001))]
+
+
+async def test_a_new_result_removes_only_its_own_unchanged_files_that_it_no_longer_has(tmp_path):
+    out = LocalStorage(Access()).out(str(tmp_path / "out"), tmp_path)
+
+    async def deliver(formats, *suffixes):
+        await (manifest := Manifest(out)).load()
+        door = SimpleNamespace(formats=formats)
+        document = Document(door, PurePosixPath("a.pdf"), SimpleNamespace(source="/in/a.pdf"), 0, 0, print)
+        own = Results(out, manifest).destination(document)
+        assert not await own.holds_any(PurePosixPath(), "a", [".assets", ".review.txt", *suffixes])
+        await own.publish(PurePosixPath(), "a", {suffix: suffix.encode() for suffix in suffixes}, "token")
+        return sorted(str(path.relative_to(out.location))[1:] for path in Path(out.location).glob("a*/**/*")) + [
+            path.name[1:] for path in sorted(Path(out.location).glob("a*"))
+        ]
+
+    boxes = [".boxes-1.png", ".boxes-2.png", ".boxes-3.png"]
+    await deliver(["markdown", "boxes"], *boxes, ".review.txt", ".assets/1.png", ".assets/2.png", ".md")
+    (tmp_path / "out/a.boxes-3.png").write_text("edited")
+    assert await deliver(["markdown"], ".assets/1.png", ".md") == [".assets/1.png", ".assets", *boxes, ".md"]
+    assert await deliver(["boxes"], boxes[0]) == [".assets/1.png", ".assets", boxes[0], boxes[2], ".md"]
+    assert await deliver(["markdown"], ".md") == [boxes[0], boxes[2], ".md"]
+    assert await out.existing(["a.assets/1.png", "a.md"]) == {"a.md"}
+    assert not (tmp_path / "out/a.assets").exists()

@@ -1,6 +1,7 @@
 """Sources and results on a real S3 server."""
 
 import asyncio
+import hashlib
 import json
 import shutil
 import sys
@@ -125,6 +126,23 @@ async def test_a_write_replaces_only_the_file_that_was_seen(bucket, tmp_path):
     for _ in range(2):
         await destination.publish(PurePosixPath(), "b", {".pdf": plant(tmp_path, {"b": large}) / "b"}, "token")
     assert bucket.get("out/b.pdf") == large
+
+
+async def test_figures_go_under_no_prefix_but_their_own_and_only_unchanged_ones_are_removed(bucket, tmp_path):
+    top, out = PurePosixPath(), places().s3.out(f"{bucket.url}/out", tmp_path)
+    results = {".json": b"{}", ".assets/1.png": b"one", ".assets/2.png": b"two", ".md": b"ours"}
+    bucket.put("out/a.assets/photo.png", b"theirs")
+    with pytest.raises(NameTaken):
+        await out.destination(()).publish(top, "a", results, "token")
+    assert bucket.keys("out/a") == ["out/a.assets/photo.png"]
+
+    for _ in range(2):
+        await out.destination(()).publish(top, "b", results, "token")
+    again = out.destination({hashlib.sha256(content).hexdigest() for content in results.values()})
+    assert [await again.holds_any(top, stem, [".assets", *results]) for stem in "ab"] == [True, False]
+    bucket.put("out/b.assets/2.png", b"edited")
+    await again.remove(top, "b", [".assets/1.png", ".assets/2.png", ".review.txt"])
+    assert sorted(bucket.keys("out/b")) == ["out/b.assets/2.png", "out/b.json", "out/b.md"]
 
 
 async def test_the_manifest_loses_nothing_to_an_outage_and_stays_in_few_parts(bucket, tmp_path):

@@ -11,15 +11,15 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from olmwatch import names
-from olmwatch.batch.storage import MANIFEST_FOLDER, MANIFEST_PREFIX, Found
+from olmwatch.batch.storage import MANIFEST_FOLDER, MANIFEST_PREFIX, Found, Replacing
 from olmwatch.disk.folder import Access, Folder
 from olmwatch.disk.identity import Identities
 from olmwatch.disk.tree import Tree
-from olmwatch.doors import Content, Destination
+from olmwatch.doors import Content
 from olmwatch.errors import DocumentError, Outage, SettingsError
 from olmwatch.intake.ignore import Ignore
 from olmwatch.model import Stamp
-from olmwatch.outputs.folder import FolderDestination
+from olmwatch.outputs.folder import FolderDestination, holds
 
 
 class LocalStorage:
@@ -86,6 +86,10 @@ class _Destination(FolderDestination):
         async with self._failing_if_shut(folder):
             await super().publish(folder, stem, files, token)
 
+    async def remove(self, folder: PurePosixPath, stem: str, suffixes: Collection[str]) -> None:
+        async with self._failing_if_shut(folder):
+            await super().remove(folder, stem, suffixes)
+
     @contextlib.asynccontextmanager
     async def _failing_if_shut(self, folder: PurePosixPath) -> AsyncIterator[None]:
         try:
@@ -108,16 +112,21 @@ class LocalOut:
         self._tree = tree
         self._part = f"{MANIFEST_PREFIX}{uuid.uuid4().hex}.jsonl"
 
-    def destination(self, replaceable: Collection[str]) -> Destination:
+    def destination(self, replaceable: Collection[str]) -> Replacing:
         return _Destination(self._tree, replaceable)
 
     async def existing(self, paths: Collection[str]) -> set[str]:
+        def mirrored(path: str) -> str:
+            """A document's own folder is not mirrored: looking must not make it."""
+            parent = os.path.dirname(path)
+            return os.path.dirname(parent) if parent.endswith(names.ASSETS_SUFFIX) else parent
+
         def look(root: Folder) -> set[str]:
             present: set[str] = set()
-            for parent, group in itertools.groupby(sorted(paths, key=os.path.dirname), os.path.dirname):
+            for parent, group in itertools.groupby(sorted(paths, key=mirrored), mirrored):
                 # It may have had to take another name. If it is shut, its documents fail when they are delivered.
                 with contextlib.suppress(PermissionError), root.mirror(PurePosixPath(parent)) as folder:
-                    present.update(path for path in group if folder.stat(os.path.basename(path)))
+                    present.update(path for path in group if holds(folder, path.removeprefix(f"{parent}/")))
             return present
 
         return await self._tree.run(look)

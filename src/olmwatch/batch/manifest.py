@@ -27,6 +27,7 @@ class Entry:
     settings: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # SHA-256 by path.
     replaces: list[str] = field(default_factory=list)  # The SHA-256 of earlier files, until `files` are all written.
+    left: list[str] = field(default_factory=list)  # The paths of earlier files that are not among `files`.
     finished: bool = False
     archive: str | None = None  # The source that it came out of.
     at: float = 0.0
@@ -101,7 +102,8 @@ class Manifest:
 
 def _is_sound(entry: Entry) -> bool:
     """Whoever may write to --out may write a manifest, and must not get us to write elsewhere by it."""
-    stays_inside = not any(part in ("", "..") for path in (entry.name, *entry.files) for part in path.split("/"))
+    paths = (entry.name, *entry.files, *entry.left)
+    stays_inside = not any(part in ("", "..") for path in paths for part in path.split("/"))
     return stays_inside and isinstance(entry.source, str) and isinstance(entry.at, int | float)
 
 
@@ -109,7 +111,8 @@ def _in_this_locale(entry: Entry) -> Entry:
     """A cron job and a terminal may spell the same name differently."""
     files = {as_path(path): sha256 for path, sha256 in entry.files.items()}
     archive = entry.archive and as_path(entry.archive)
-    return replace(entry, source=as_path(entry.source), name=as_path(entry.name), files=files, archive=archive)
+    source, name, left = as_path(entry.source), as_path(entry.name), [as_path(path) for path in entry.left]
+    return replace(entry, source=source, name=name, files=files, left=left, archive=archive)
 
 
 def _lines(entries: list[Entry]) -> bytes:

@@ -19,7 +19,7 @@ from olmwatch.batch.storage import Out
 from olmwatch.disk.threads import in_thread
 from olmwatch.doors import Content, Document, State
 from olmwatch.errors import SettingsError
-from olmwatch.outputs import content
+from olmwatch.outputs import content, figures, formats
 from olmwatch.wording import count
 
 LONGEST_SUFFIX = ".json"  # Of the usual ones. A name that is too long for another is shortened again.
@@ -34,9 +34,10 @@ class Results:
         self._numbers: dict[PurePosixPath, Iterator[int]] = defaultdict(lambda: itertools.count(1))
 
     def without_results(self, inputs: Sequence[Input]) -> list[Input]:
-        """--out may lie within a source."""
-        ours = {f"{self._out.location}/{path}" for entry in self._manifest.entries.values() for path in entry.files}
-        return [each for each in inputs if each.found.location not in ours]
+        """--out may lie within a source, and so may that of another run, whose figures are known by their names."""
+        entries = self._manifest.entries.values()
+        ours = {f"{self._out.location}/{path}" for entry in entries for path in (*entry.files, *entry.left)}
+        return [each for each in inputs if each.found.location not in ours and not figures.is_figure(each.name)]
 
     async def left_to_do(self, inputs: Sequence[Input], keep_better: bool) -> list[Input]:
         """With `keep_better`, what another engine made of a source stands, even if it is not all that is asked for."""
@@ -83,7 +84,7 @@ class Results:
             finished=document not in self._spoiled,
             archive=document.archive.origin.source if document.archive else None,
         )
-        return _Own(self._out, self._manifest, now, is_archive=document.reading is None)
+        return _Own(self._out, self._manifest, now, document.door.formats, is_archive=document.reading is None)
 
     def observe(self, document: Document) -> None:
         if document.archive and document.state is State.FAILED:
@@ -154,11 +155,12 @@ class Results:
 class _Own:
     """The Destination of one source, which may replace its own earlier results and nothing else."""
 
-    def __init__(self, out: Out, manifest: Manifest, entry: Entry, is_archive: bool) -> None:
+    def __init__(self, out: Out, manifest: Manifest, entry: Entry, wanted: Collection[str], is_archive: bool) -> None:
         self.stem = PurePosixPath(entry.name).name
         self._out = out
         self._manifest = manifest
         self._entry = entry
+        self._wanted = wanted
         self._is_archive = is_archive
         self._folder = PurePosixPath(entry.name).parent  # Where they were before, however it is named this time.
 
@@ -172,14 +174,20 @@ class _Own:
             return
         name, earlier = str(self._folder / stem), self._ours(stem)
         hashes = await asyncio.to_thread(lambda: {name + end: content.sha256(each) for end, each in files.items()})
-        entry = replace(self._entry, name=name, files=hashes)
+        had = {*self._entry.files, *self._entry.left} if stem == self.stem else set()
+        left = sorted(path for path in had - hashes.keys() if path.startswith(name))
+        stale = {path for path in left if files and formats.would_be_made(path.removeprefix(name), self._wanted)}
+        entry = replace(self._entry, name=name, files=hashes, left=left)
         if files:
             # First, so that after a crash, even on another machine, whatever was written is known to be ours.
             await self._manifest.record(replace(entry, replaces=sorted(earlier), finished=False))
-            await self._out.destination(earlier).publish(self._folder, stem, files, token)
+            destination = self._out.destination(earlier)
+            await destination.publish(self._folder, stem, files, token)
+            if stale:
+                await destination.remove(self._folder, stem, [path.removeprefix(name) for path in stale])
         # Those of a format that was not asked for this time are still there, and still ours.
-        replaced = {sha256 for path, sha256 in self._entry.files.items() if path in hashes}
-        await self._manifest.record(replace(entry, replaces=sorted(earlier - replaced)))
+        gone = {sha256 for path, sha256 in self._entry.files.items() if path in hashes or path in stale}
+        await self._manifest.record(replace(entry, replaces=sorted(earlier - gone), left=sorted({*left} - stale)))
 
     def _ours(self, stem: str) -> set[str]:
         """Under another name, a file that is just like ours is a copy that somebody has made."""

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import mimetypes
 import uuid
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TypeVar
@@ -14,9 +14,9 @@ import s3fs
 from botocore import exceptions as boto
 
 from olmwatch import names
-from olmwatch.batch.storage import MANIFEST_FOLDER, MANIFEST_PREFIX, Found, as_path
+from olmwatch.batch.storage import MANIFEST_FOLDER, MANIFEST_PREFIX, Found, Replacing, as_path
 from olmwatch.disk.threads import in_thread
-from olmwatch.doors import Content, Destination, NameRefused, NameTaken
+from olmwatch.doors import Content, NameRefused, NameTaken
 from olmwatch.errors import Outage, SettingsError
 from olmwatch.intake.ignore import Ignore
 from olmwatch.outputs import content as contents
@@ -194,7 +194,7 @@ class S3Out:
         self._manifest = f"{location}/{MANIFEST_FOLDER}"
         self._part, self._written = "", b""
 
-    def destination(self, replaceable: Collection[str]) -> Destination:
+    def destination(self, replaceable: Collection[str]) -> Replacing:
         return S3Destination(self._storage, self.location, replaceable)
 
     async def existing(self, paths: Collection[str]) -> set[str]:
@@ -251,8 +251,11 @@ class S3Destination:
 
     async def holds_any(self, folder: PurePosixPath, stem: str, suffixes: Collection[str]) -> bool:
         def is_in_the_way(location: str) -> bool:
-            found = _fits(location) and self._storage.file(location)
-            return bool(found) and not (self._replaceable and self._sha256(location) in self._replaceable)
+            if not _fits(location):
+                return False
+            if location.endswith(names.ASSETS_SUFFIX) and self._is_anothers_folder(location):
+                return True
+            return self._storage.file(location) is not None and not self._may_replace(location)
 
         return await _mid_run(lambda: any(is_in_the_way(f"{self._root}/{folder / stem}{s}") for s in suffixes))
 
@@ -260,15 +263,35 @@ class S3Destination:
         def write() -> None:
             stored = []
             try:
-                for suffix, content in files.items():
-                    self._store(location := f"{self._root}/{folder / stem}{suffix}", content)
-                    stored.append(location)
+                for own, members in contents.by_folder(files, stem):
+                    if own and self._is_anothers_folder(f"{self._root}/{folder / own}", members.values()):
+                        raise NameTaken(own)
+                    for name, content in members.items():
+                        self._store(location := f"{self._root}/{folder / own / name}", content)
+                        stored.append(location)
             except (NameTaken, NameRefused):
                 for location in stored:
                     self._storage.remove(location)
                 raise
 
         await _mid_run(write)
+
+    async def remove(self, folder: PurePosixPath, stem: str, suffixes: Collection[str]) -> None:
+        def remove() -> None:
+            for location in filter(self._may_replace, (f"{self._root}/{folder / stem}{s}" for s in suffixes)):
+                self._storage.remove(location)
+
+        await _mid_run(remove)
+
+    def _may_replace(self, location: str) -> bool:
+        return bool(self._replaceable) and self._sha256(location) in self._replaceable
+
+    def _is_anothers_folder(self, location: str, coming: Iterable[Content] = ()) -> bool:
+        """Whether there are files in it, and none of ours."""
+        if not _fits(f"{location}/") or not (held := list(self._storage.below(location))):
+            return False
+        ours = {*self._replaceable, *map(contents.sha256, coming)}
+        return not (ours and any(self._sha256(found.location) in ours for found in held))
 
     def _store(self, location: str, content: Content) -> None:
         if not _fits(location):

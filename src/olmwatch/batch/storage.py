@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import BinaryIO, NamedTuple, Protocol
 
 from olmwatch.doors import Destination
@@ -46,13 +46,20 @@ class Storage(Protocol):
         """Whether to look inside a file whose name does not say that it is a document."""
 
 
+class Replacing(Destination, Protocol):
+    """A Destination that knows some files to be earlier results."""
+
+    async def remove(self, folder: PurePosixPath, stem: str, suffixes: Collection[str]) -> None:
+        """Remove those of these files that are earlier results, unchanged."""
+
+
 class Out(Protocol):
     """What --out names. Paths are relative to it. Any method may raise Outage."""
 
     @property
     def location(self) -> str: ...
 
-    def destination(self, replaceable: Collection[str]) -> Destination:
+    def destination(self, replaceable: Collection[str]) -> Replacing:
         """One to which a file with one of these SHA-256 does not count as being in the way."""
 
     async def existing(self, paths: Collection[str]) -> set[str]: ...

@@ -111,6 +111,11 @@ class Folder:
                 return None
             raise
 
+    def is_folder(self, name: str) -> bool:
+        """A symlink to one is not."""
+        found = self.stat(name)
+        return found is not None and stat.S_ISDIR(found.st_mode)
+
     def open(self, name: str) -> BufferedReader:
         """Open a regular file to read it. Anything else counts as missing, and is not opened."""
         handle = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=self.fd)
@@ -152,6 +157,28 @@ class Folder:
                 self.remove(draft)
             raise
 
+    @contextlib.contextmanager
+    def writing_folder(self, name: str, token: str) -> Iterator["Folder"]:
+        """`write`, for a folder: it appears when the block ends, with all that has been put into it."""
+        draft = draft_name(token)
+        self.remove_draft(token)
+        os.mkdir(draft, dir_fd=self.fd)
+        try:
+            with self.enter(PurePosixPath(draft)) as folder:
+                self.access.grant(folder.fd, folder=True)
+                yield folder
+                folder.sync()
+            self.move(draft, self, name)
+        finally:
+            with contextlib.suppress(OSError):
+                self.remove_draft(token)
+
+    def remove_draft(self, token: str) -> None:
+        if self.is_folder(draft := draft_name(token)):
+            shutil.rmtree(draft, dir_fd=self.fd)
+        else:
+            self.remove(draft)
+
     def move(self, name: str, target: "Folder", new_name: str) -> None:
         """Rename, but never over another file. Raises FileExistsError."""
         if _renameat2 is not None:
@@ -173,6 +200,10 @@ class Folder:
     def remove(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(name, dir_fd=self.fd)
+
+    def remove_if_empty(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            os.rmdir(name, dir_fd=self.fd)
 
     def sync(self) -> None:
         try:

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
 
-from olmwatch.doors import Content
+from olmwatch import names
+from olmwatch.doors import Content, Unnamed
 from olmwatch.model import Reading
 from olmwatch.outputs import blocks, boxes, dolma, markdown, text
 from olmwatch.outputs.materials import Materials
@@ -22,7 +23,7 @@ class Plain:
 
 
 # In the order in which they appear. Scripts wait for the Markdown, so it is last.
-FORMATS: dict[str, Callable[[Reading, Materials], Awaitable[Mapping[str, Content]]]] = {
+FORMATS: dict[str, Callable[[Reading, Materials], Awaitable[Mapping[str, Unnamed]]]] = {
     "boxes": boxes.make,
     "blocks": Plain(".blocks.json", blocks.render),
     "text": Plain(".txt", text.render),
@@ -32,10 +33,16 @@ FORMATS: dict[str, Callable[[Reading, Materials], Awaitable[Mapping[str, Content
 PLAIN = {name: each for name, each in FORMATS.items() if isinstance(each, Plain)}
 
 
-async def make(reading: Reading, materials: Materials, wanted: Collection[str]) -> dict[str, Content]:
+async def make(reading: Reading, materials: Materials, wanted: Collection[str]) -> dict[str, Unnamed]:
     """Contents by suffix. The same reading always gives the same bytes."""
-    files: dict[str, Content] = {}
+    files: dict[str, Unnamed] = {}
     for name, each in FORMATS.items():
         if name in wanted:
             files |= await each(reading, materials)
     return files
+
+
+def would_be_made(suffix: str, wanted: Collection[str]) -> bool:
+    """For the files that only some readings have: whether it is among what `make` gives for one that has it."""
+    beginnings = {"boxes": ".boxes-", "markdown": f"{names.ASSETS_SUFFIX}/"}
+    return suffix.startswith((names.REVIEW_SUFFIX, *(beginnings[name] for name in wanted if name in beginnings)))

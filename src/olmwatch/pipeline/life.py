@@ -15,11 +15,11 @@ from loguru import logger
 
 from olmwatch import names
 from olmwatch.concurrency import with_grace
-from olmwatch.doors import Content, NameRefused, NameTaken, Receipt, State, Withdrawn
+from olmwatch.doors import NameRefused, NameTaken, Receipt, State, Unnamed, Withdrawn
 from olmwatch.errors import DocumentError, Outage
 from olmwatch.ledger import Record
 from olmwatch.model import Reading
-from olmwatch.outputs import formats
+from olmwatch.outputs import content, formats
 from olmwatch.outputs.materials import Materials
 from olmwatch.pages.prepare import Archive, Prepared, continues, prepare
 from olmwatch.pipeline import archives, report
@@ -96,7 +96,7 @@ class Life:
         self._prepared = None
         await self._publish({error_suffix(record): report.reason(record)})
 
-    async def _read(self) -> Mapping[str, Content]:
+    async def _read(self) -> Mapping[str, Unnamed]:
         """The document's results, by suffix."""
         works, job, document, record = self._works, self._job, self._document, self._record
         queued = time.time() - document.arrived
@@ -161,7 +161,7 @@ class Life:
             record.openings = 0
             works.ledger.documents.save(record)
 
-    async def _publish(self, files: Mapping[str, Content]) -> None:
+    async def _publish(self, files: Mapping[str, Unnamed]) -> None:
         works, document, record = self._works, self._document, self._record
         destination = document.door.failures if record.error else document.door.results(document)
         wanted = destination.stem or names.split(document.name.name)[0]
@@ -183,7 +183,7 @@ class Life:
             await with_grace(publish(record.stem), STOPPING_GRACE)
 
         async def publish(stem: str) -> None:
-            await destination.publish(document.name.parent, stem, files, record.token)
+            await destination.publish(document.name.parent, stem, content.named(files, stem), record.token)
             record.published = True
             with contextlib.suppress(Outage):  # It is saved again before the original is touched.
                 await self._save()

@@ -24,7 +24,10 @@ class Namer:
         self, document: Document, record: Record, destination: Destination, suffixes: Collection[str], wanted: str
     ) -> None:
         """Find a stem like `wanted` that is free for every suffix and for the original, and record it."""
-        longest = max([*suffixes, names.split(document.name.name)[1]], key=lambda suffix: len(os.fsencode(suffix)))
+        endings = [*(suffix.partition("/")[0] for suffix in suffixes), names.split(document.name.name)[1]]
+        longest = max(endings, key=lambda ending: len(os.fsencode(ending)))
+        if suffixes and not record.error:  # Even if it has neither, since another's would seem to be its own.
+            suffixes = dict.fromkeys([names.ASSETS_SUFFIX, names.REVIEW_SUFFIX, *suffixes])
         series = (record.door, _key(wanted, record, suffixes))
         for number in itertools.chain([1], itertools.count(self._last_number.get(series, 2))):
             stem = names.numbered(wanted, number, longest)
