@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 PAGE_BREAK = "\f"
 
 # Markdown would eat a formula's backslashes and underscores. "$5 or $6" is none.
-_FORMULA = re.compile(
+FORMULA = re.compile(
     r"\\\((?:(?!\\\().){1,2000}?\\\)|\\\[(?:(?!\\\[).){1,9000}?\\\]|\$\$[^$]+\$\$|(?<!\\)\$(?!\s)[^$\n]+(?<!\s)\$(?!\d)",
     re.DOTALL,
 )
@@ -44,7 +44,7 @@ def without_markdown(markdown: str) -> str:
         return f"\ue000{len(kept) - 1}\ue001"
 
     markdown = markdown.replace("\ue000", "\ufffd")
-    for pattern in (_FORMULA, _NOT_A_TAG, _ITEM):
+    for pattern in (FORMULA, _NOT_A_TAG, _ITEM):
         markdown = pattern.sub(keep, markdown)
     return _KEPT.sub(lambda found: kept[int(found[1])], plain_text(_parser().render(markdown)))
 

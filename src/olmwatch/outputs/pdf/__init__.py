@@ -1,0 +1,1 @@
+"""name.pdf: the original pages, with an invisible layer of text."""
