@@ -1,5 +1,7 @@
 """Small pages for the embedded engine. Positions are in points from the top left corner, and y is the baseline."""
 
+import cmath
+import math
 import re
 import textwrap
 from pathlib import Path
@@ -78,6 +80,19 @@ def saved(path, picture):
 
 def read(path, size=640, region=WHOLE_PAGE):
     return recognise(OcrRequest(PageRef(path, 1, region=region), size))
+
+
+def word_starts(result, clockwise=0):
+    """The bottom left corner of each word as x + yj, in points of the page before it was turned."""
+    turn = cmath.rect(1, math.radians(clockwise))
+    cos, sin = abs(turn.real), abs(turn.imag)
+    width, height = WIDTH * cos + HEIGHT * sin, WIDTH * sin + HEIGHT * cos
+    starts = {}
+    for line in result.lines:
+        left, right = (complex((x - 0.5) * width, (y - 0.5) * height) for x, y in (line.bottom_left, line.bottom_right))
+        for word, edge in zip(line.text.split(), line.edges[::2], strict=True):
+            starts[word] = (left + (right - left) * edge / 1000) / turn + complex(WIDTH, HEIGHT) / 2
+    return starts
 
 
 def words(string):

@@ -50,9 +50,9 @@ def test_the_slant_of_a_page_is_that_of_most_of_its_text(found, slant):
 def test_a_line_is_parted_only_at_gaps_much_wider_than_its_spaces(printed, letter_width, pieces):
     line = Line(" ".join(printed.split()), 0, 0, letter_width * len(printed), 1)
     places = [(letter.start() + 0.5) / len(printed) for letter in re.finditer(r"\S", printed)]
-    blanks = [(blank.start() / len(printed), blank.end() / len(printed)) for blank in re.finditer(" +", printed)]
+    writing = [(word.start() / len(printed), word.end() / len(printed)) for word in re.finditer(r"\S+", printed)]
 
-    assert [piece.text for piece in parted(line, places, blanks)] == pieces
+    assert [piece.text for piece in parted(line, places, writing)] == pieces
 
 
 def test_blank_paper_is_not_looked_at():

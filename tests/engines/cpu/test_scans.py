@@ -4,8 +4,21 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
+from olmwatch.engines.cpu.pose import box_around
 from olmwatch.model import Flag
-from tests.engines.cpu.sheets import HARBOUR, ORCHARD, dejavu, paragraph, read, rectangle, saved, scanned, text, words
+from tests.engines.cpu.sheets import (
+    HARBOUR,
+    ORCHARD,
+    dejavu,
+    paragraph,
+    read,
+    rectangle,
+    saved,
+    scanned,
+    text,
+    word_starts,
+    words,
+)
 
 
 @pytest.fixture
@@ -28,8 +41,20 @@ def test_a_page_is_read_whichever_way_up_and_its_boxes_lie_on_the_print(pdf, clo
     result = read(scanned(pdf, paragraph(HARBOUR, 25, 40), clockwise))
 
     assert (result.text, result.rotation, result.flags, result.engine) == (HARBOUR, rotation, (), "cpu")
-    left, top, right, bottom = result.blocks[0].box
+    left, top, right, bottom = box_around(result.lines[:1])
     assert ((left + right) / 2, (top + bottom) / 2) == pytest.approx(first_line_at, abs=0.03)
+
+
+@pytest.mark.parametrize("clockwise", [0, 94])
+def test_each_word_lies_where_it_is_printed(pdf, clockwise):
+    starts = {"Oak": 25, "table": 49, "with": 76, "legs": 99, "450.00": 300}
+    content = "".join(text(word, x, 60, 11) for word, x in starts.items())
+    stamp = "q 0 1 -1 0 20 60 cm " + text("Received", 0, 300) + "Q"
+
+    found = word_starts(read(scanned(pdf, content + stamp, clockwise)), clockwise)
+
+    expected = {word: complex(x, 63) for word, x in starts.items()} | {"Received": complex(22, 240)}
+    assert found == pytest.approx(expected, abs=2.5)
 
 
 @pytest.mark.parametrize("clockwise", [0, 4, 263])

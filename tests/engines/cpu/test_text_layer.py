@@ -7,7 +7,19 @@ import pypdfium2 as pdfium
 import pytest
 
 from olmwatch.model import Box
-from tests.engines.cpu.sheets import HARBOUR, ORCHARD, dejavu, paragraph, read, rectangle, scanned, text, typeset, words
+from tests.engines.cpu.sheets import (
+    HARBOUR,
+    ORCHARD,
+    dejavu,
+    paragraph,
+    read,
+    rectangle,
+    scanned,
+    text,
+    typeset,
+    word_starts,
+    words,
+)
 
 BODY = paragraph(HARBOUR, 25, 40) + paragraph(ORCHARD, 25, 95)
 BODY_TEXT = f"{HARBOUR}\n\n{ORCHARD}"
@@ -23,6 +35,13 @@ def test_a_sound_layer_gives_characters_that_no_eye_could_tell_apart(pdf):
 
     assert result.text == f"{BODY_TEXT}\n\nKey: IlIl-O0O0-lIIl"
     assert {block.confidence for block in result.blocks} == {1.0}
+
+
+def test_lines_keep_the_print_as_it_is_and_place_its_words(pdf):
+    result = read(typeset(pdf, BODY + text("A very long har-", 25, 160) + text("bour wall", 25, 172)))
+
+    assert [line.text for line in result.lines[-2:]] == ["A very long har-", "bour wall"]
+    assert word_starts(result)["wall"] == pytest.approx(complex(47.8, 174.8), abs=0.5)
 
 
 def test_russian_which_ocr_cannot_read_comes_from_the_layer(pdf):

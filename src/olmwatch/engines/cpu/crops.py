@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from olmwatch.engines.cpu.lines import Span
 from olmwatch.engines.cpu.networks import LINE_HEIGHT, Pixels, Quad, Reading
 
 MARGIN = LINE_HEIGHT // 4
@@ -81,13 +82,13 @@ def _ink(line: Pixels) -> NDArray[np.bool_]:
     return np.asarray(light == (0 if light.mean() > 0.5 else 1))
 
 
-def blanks(line: Pixels) -> list[tuple[float, float]]:
-    """Where there is no writing between its first and last ink, in fractions of its length."""
+def writing(line: Pixels) -> list[Span]:
+    """The stretches that have ink, from left to right."""
     ink = _ink(line)
     # A rule between two columns or cells runs through the whole height, as no letter does.
-    inked = np.flatnonzero(ink[LINE_HEIGHT // 6 : -LINE_HEIGHT // 6].any(axis=0) & ~ink.all(axis=0))
-    before = np.flatnonzero(np.diff(inked) > 1)
-    return [(float(inked[index] + 1) / line.shape[1], float(inked[index + 1]) / line.shape[1]) for index in before]
+    inked = ink[LINE_HEIGHT // 6 : -LINE_HEIGHT // 6].any(axis=0) & ~ink.all(axis=0)
+    changes = (np.flatnonzero(np.diff(inked, prepend=False, append=False)) / line.shape[1]).tolist()
+    return list(zip(changes[::2], changes[1::2], strict=True))
 
 
 def unread_share(line: Pixels, reading: Reading) -> float:

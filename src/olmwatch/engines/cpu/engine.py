@@ -11,7 +11,7 @@ from olmwatch.settings.schema import CpuSettings
 
 NAME = "cpu"
 MODEL = "PP-OCRv6-small"
-REVISION = 1  # Raise it when a change in this package changes the text, so that older results are not reused.
+REVISION = 2  # Raise it when a change in this package changes the text, so that older results are not reused.
 ATTEMPTS = 2
 
 

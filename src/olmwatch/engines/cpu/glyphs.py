@@ -73,7 +73,7 @@ def _upright_glyphs(text: pdfium.PdfTextPage, place: Callable[[float, float], Po
     for index in range(text.count_chars()):
         code = raw.FPDFText_GetUnicode(text, index)
         character = "-" if code in _LINE_END_HYPHENS else chr(min(code, 0x10FFFF))
-        if character in " \t\r\n\N{NO-BREAK SPACE}":
+        if character.isspace():
             after_space = True
             continue
         drawn = raw.FPDFText_GetTextObject(text, index)

@@ -28,8 +28,10 @@ def _with_initials_attached(lines: Sequence[Line]) -> list[Line]:
         if len(beside) > 1 and (beside[0].text[0].islower() or beside[0].text.split()[0].isupper()):
             result.remove(initial)
             for line in beside:
-                text = initial.text + line.text if line is beside[0] else line.text
-                result[result.index(line)] = replace(line, text=text, left=initial.left)
+                result[result.index(line)] = replace(line, left=initial.left)
+            first = replace(beside[0], left=initial.left)
+            joined = replace(first, text=initial.text + first.text, printed=initial.printed + first.printed)
+            result[result.index(first)] = joined
     return result
 
 

@@ -3,9 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Self
+
+from olmwatch.model import PrintedLine
+
+Span = tuple[float, float]  # In fractions of a line's length.
 
 CELL_GAP = "  "  # Between the cells of a row. No other text has two spaces.
 
@@ -29,6 +33,9 @@ class Line:
     bottom: float
     confidence: float = 1.0
     unread: float = 0.0  # The share of its ink for which no character was read.
+    turn: float = 0.0  # Degrees clockwise by which the print is turned about the middle of the box.
+    words: tuple[Span, ...] = field(default=(), compare=False)  # Where each word lay when the line was read.
+    printed: tuple[PrintedLine, ...] = field(default=(), compare=False)  # What it stands for, however it is edited.
 
     @property
     def width(self) -> float:

@@ -1,10 +1,10 @@
 """From a picture to the lines on it, whichever way up it is."""
 
+import math
 from collections.abc import Sequence
 from statistics import median
 
 import numpy as np
-from numpy.typing import NDArray
 
 from olmwatch.engines.cpu import crops
 from olmwatch.engines.cpu.doubts import SURE
@@ -50,21 +50,20 @@ def read_lines(picture: Pixels, quads: Sequence[Quad], pose: Pose, networks: Net
         unread = crops.unread_share(pixels, reading)
         if reading.weakest < SHAKY and reading.confidence >= SURE:
             reading = max(reading, networks.read(crops.softened(pixels)), key=lambda attempt: attempt.weight)
-        corners = np.array([pose.upright(x, y) for x, y in quad.tolist()])
-        heading = _heading(quad, pose.degrees)
-        if heading > PARALLEL or len(reading.text) < 3:  # A lone digit's box may lie at any angle.
-            # Measured from the centre, so that a line that slopes a little does not grow tall.
-            centre, half = corners.mean(axis=0), np.array(crops.size(found)) / 2
-            line = _line(reading, unread, centre - half, centre + half)
-            lines += parted(line, reading.places, crops.blanks(pixels)) if heading > PARALLEL else [line]
-        else:
-            asides.append(_line(reading, unread, corners.min(axis=0), corners.max(axis=0)))
+        is_level = _heading(quad, pose.degrees) > PARALLEL
+        if not is_level and len(reading.text) < 3:  # A lone digit's box may lie at any angle.
+            quad, is_level = found, True
+        line = _line(reading, unread, quad, pose)
+        (lines if is_level else asides).extend(parted(line, reading.places, crops.writing(pixels)))
     return Sheet(pose, lines, asides)
 
 
-def _line(reading: Reading, unread: float, top_left: NDArray[np.floating], bottom_right: NDArray[np.floating]) -> Line:
-    (left, top), (right, bottom) = top_left.tolist(), bottom_right.tolist()
-    return Line(reading.text, left, top, right, bottom, reading.confidence, unread)
+def _line(reading: Reading, unread: float, quad: Quad, pose: Pose) -> Line:
+    # Measured from the centre, so that a line that slopes a little does not grow tall.
+    (x, y), (width, height) = pose.upright(*quad.mean(axis=0).tolist()), crops.size(quad)
+    box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+    across, down = (quad[1] - quad[0]).tolist()
+    return Line(reading.text, *box, reading.confidence, unread, math.degrees(math.atan2(down, across)) - pose.degrees)
 
 
 def _heading(quad: Quad, degrees: float) -> float:

@@ -1,12 +1,13 @@
 """How a page lies in its picture, and the way between the picture and the upright page."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from olmwatch import model
 from olmwatch.engines.cpu.lines import Line
-from olmwatch.model import Box
+from olmwatch.model import Box, PrintedLine
 
 MOST_SKEW = 20.0  # Degrees.
 
@@ -38,12 +39,16 @@ class Pose:
         x, y = _turn(x, y, -self.degrees)
         return x + self.width / 2, y + self.height / 2
 
-    def box(self, line: Line) -> Box:
-        """The part of the picture that holds a line of the upright page."""
-        corners = [self.in_picture(x, y) for x in (line.left, line.right) for y in (line.top, line.bottom)]
-        xs = [min(max(x / self.width, 0.0), 1.0) for x, _ in corners]
-        ys = [min(max(y / self.height, 0.0), 1.0) for _, y in corners]
-        return Box(*(round(edge, 5) for edge in (min(xs), min(ys), max(xs), max(ys))))
+    def printed(self, line: Line) -> PrintedLine:
+        """Where a line of the upright page lies in the picture."""
+
+        def corner(across: float, down: float) -> model.Point:
+            x, y = _turn(across * line.width / 2, down * line.height / 2, -line.turn)
+            x, y = self.in_picture(x + (line.left + line.right) / 2, y + line.middle)
+            return model.Point(round(x / self.width, 4), round(y / self.height, 4))
+
+        edges = tuple(round(1000 * edge) for word in line.words for edge in word)
+        return PrintedLine(line.text, corner(-1, 1), corner(1, 1), corner(-1, -1), edges, round(line.confidence, 3))
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +58,16 @@ class Sheet:
     pose: Pose
     lines: Sequence[Line]
     asides: Sequence[Line] = ()  # What runs another way: a stamp up the margin, the labels of a chart.
+
+
+def box_around(lines: Iterable[PrintedLine]) -> Box:
+    xs: list[float] = []
+    ys: list[float] = []
+    for line in lines:
+        for axis, found in enumerate((xs, ys)):
+            start, end, top = line.bottom_left[axis], line.bottom_right[axis], line.top_left[axis]
+            found.extend((start, end, top, top + end - start))
+    return Box(*(round(min(max(edge, 0.0), 1.0), 4) for edge in (min(xs), min(ys), max(xs), max(ys))))
 
 
 def _turn(x: float, y: float, degrees: float) -> Point:

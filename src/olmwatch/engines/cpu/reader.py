@@ -12,9 +12,10 @@ from olmwatch.engines.cpu.glyphs import glyphs_of
 from olmwatch.engines.cpu.layout import arrange
 from olmwatch.engines.cpu.networks import Networks, Pixels
 from olmwatch.engines.cpu.paragraphs import text_of
-from olmwatch.engines.cpu.pose import Pose, Sheet
+from olmwatch.engines.cpu.pose import Pose, Sheet, box_around
 from olmwatch.engines.cpu.typeset import line_of
-from olmwatch.model import Block, PageRef, PageResult
+from olmwatch.model import WHOLE_PAGE, Block, Box, PageRef, PageResult
+from olmwatch.pages.margins import marked
 from olmwatch.pages.render import render
 
 DETAIL = 2  # Finding lines costs by the pixel and reading them by the line, so reading gets a finer picture for free.
@@ -25,7 +26,7 @@ TOLERATED_SKEW = 1.0  # Degrees. With more, short words get boxes at the wrong a
 
 
 def read_page(request: OcrRequest) -> PageResult:
-    return result_of(sheet_of(request))
+    return result_of(sheet_of(request), request.page.region)
 
 
 def sheet_of(request: OcrRequest) -> Sheet:
@@ -54,17 +55,22 @@ def _read_scan(request: OcrRequest, picture: Pixels, nets: Networks) -> Sheet:
     return ocr.read_lines(picture, quads, pose, nets)
 
 
-def result_of(sheet: Sheet) -> PageResult:
-    passages = arrange(believable(sheet.lines))
-    passages += [[[line]] for line in believable(sheet.asides)]
+def result_of(sheet: Sheet, region: Box = WHOLE_PAGE) -> PageResult:
+    pose, level, asides = sheet.pose, believable(sheet.lines), believable(sheet.asides)
+    seen = marked([pose.printed(line) for line in level + asides], pose.width / pose.height, region)
+    placed = [replace(line, printed=(printed,)) for line, printed in zip(level + asides, seen, strict=True)]
+    passages = arrange(placed[: len(level)]) + [[[line]] for line in placed[len(level) :]]
     lines = [line for passage in passages for row in passage for line in row]
     return PageResult(
         text_of(passages),
         engine=NAME,
         model=MODEL,
         flags=flags_for(sheet.lines),
-        rotation=sheet.pose.rotation,
-        blocks=tuple(Block(line.text, sheet.pose.box(line), confidence=round(line.confidence, 3)) for line in lines),
+        rotation=pose.rotation,
+        blocks=tuple(
+            Block(line.text, box_around(line.printed), confidence=round(line.confidence, 3)) for line in lines
+        ),
+        lines=tuple(printed for line in lines for printed in line.printed),
     )
 
 

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
-from itertools import groupby
+from itertools import groupby, pairwise
 from statistics import median
 
 from olmwatch.engines.cpu.glyphs import Glyph
@@ -38,13 +38,18 @@ def _follows(last: Glyph, glyph: Glyph) -> bool:
 
 def line_of(run: Run) -> Line:
     """With a box like the one that the detector would draw, so that lines of both kinds can be laid out together."""
-    text = "".join(" " * glyph.after_space + glyph.character for glyph in run).translate(_LIGATURES)
-    text = text.replace("‘‘", "“").replace("’’", "”")  # noqa: RUF001
     size, baseline = median(glyph.size for glyph in run), median(glyph.baseline for glyph in run)
-    left, right = min(glyph.left for glyph in run), max(glyph.right for glyph in run)
-    return Line(
-        " ".join(text.split()), left - 0.15 * size, baseline - 0.92 * size, right + 0.15 * size, baseline + 0.28 * size
-    )
+    left, right = min(glyph.left for glyph in run) - 0.15 * size, max(glyph.right for glyph in run) + 0.15 * size
+    words = _words(run)
+    text = " ".join("".join(glyph.character for glyph in word) for word in words).translate(_LIGATURES)
+    text = text.replace("‘‘", "“").replace("’’", "”")  # noqa: RUF001
+    spans = tuple(((word[0].left - left) / (right - left), (word[-1].right - left) / (right - left)) for word in words)
+    return Line(text, left, baseline - 0.92 * size, right, baseline + 0.28 * size, words=spans)
+
+
+def _words(run: Run) -> list[Run]:
+    starts = [index for index, glyph in enumerate(run) if glyph.after_space or not index]
+    return [run[start:stop] for start, stop in pairwise([*starts, len(run)])]
 
 
 def sound(runs: Iterable[Run]) -> list[Run]:

@@ -1,0 +1,104 @@
+"""Pages of 600 by 800 points. A letter of the body is 5 wide, and a line 12 high."""
+
+import cmath
+import math
+import textwrap
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from olmwatch.model import Box, Margin, Point, PrintedLine
+from olmwatch.pages.margins import marked
+
+PROSE = (
+    "the harbour master keeps a record of every ship that enters the bay and sends a copy to the customs house, " * 4
+)
+
+
+def line(text, x, y, height=12, clockwise=0):
+    """Its text, and its bottom left, bottom right and top left corners. `y` is its top if it is level."""
+    start, turn = complex(x, y + height), cmath.rect(1, math.radians(clockwise))
+    return text, start, start + turn * len(text) * height * 5 / 12, start - turn * height * 1j
+
+
+def paragraph(y, text=PROSE, height=12):
+    return [line(row, 70, y + height * index, height) for index, row in enumerate(textwrap.wrap(text, 90))]
+
+
+BODY = paragraph(150) + paragraph(560)
+
+
+def margins(lines, clockwise=0, **options):
+    width, height = (800, 600) if round(clockwise / 90) % 2 else (600, 800)
+
+    def shown(corner):
+        turned = (corner - complex(300, 400)) * cmath.rect(1, math.radians(clockwise))
+        return Point(turned.real / width + 0.5, turned.imag / height + 0.5)
+
+    printed = [PrintedLine(text, *map(shown, corners)) for text, *corners in lines]
+    found = marked(printed, width / height, **options)
+    assert [each.text for each in found] == [each.text for each in printed]
+    return {each.text: each.margin for each in found if each.margin}
+
+
+AROUND = [
+    line("Annual report", 70, 30),
+    line("Harbour Trading", 450, 30),
+    line("Page 3 of 9", 270, 720),
+    line("Received on 12 March", 30, 500, clockwise=-90),
+]
+
+
+@pytest.mark.parametrize("clockwise", [0, 3, 90, 180, 266])
+def test_head_page_number_and_stamp_are_found_whichever_way_the_page_lies(clockwise):
+    assert margins(AROUND + BODY, clockwise) == {
+        "Annual report": Margin.HEADER,
+        "Harbour Trading": Margin.HEADER,
+        "Page 3 of 9": Margin.FOOTER,
+        "Received on 12 March": Margin.FOOTER,
+    }
+
+
+def test_a_strip_has_no_margin_where_it_was_cut():
+    assert list(margins(AROUND[:3] + BODY, region=Box(0, 0.5, 1, 1))) == ["Page 3 of 9"]
+    assert list(margins(AROUND[:3] + BODY, 180, region=Box(0, 0.5, 1, 1))) == ["Annual report", "Harbour Trading"]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [line("7", 300, 760)],
+        [line("www.example.org", 70, 20, 9), line("Page 2", 300, 760, 9)],
+        [line("Minutes of the meeting", 70, 20, 20), *BODY],
+        [line("Minutes of the meeting", 70, 40), *BODY],
+        [*paragraph(10, PROSE[:150].capitalize(), 10), *BODY],
+        [line("and was never seen again.", 70, 30, 10), *BODY],
+        [*BODY, line("1 See the report of last year.", 70, 700, 9)],
+        [*BODY, line("Total", 70, 760), line("1,280.50", 450, 760)],
+        [*BODY, line("Figure 3: Ships by month", 70, 760, 9)],
+        [*BODY, line("Ships by month", 200, 450, clockwise=-90)],
+    ],
+    ids=[
+        "only text",
+        "nothing but margins",
+        "title",
+        "title in the body's type",
+        "paragraph",
+        "end of a paragraph",
+        "footnote",
+        "total",
+        "caption",
+        "axis of a chart",
+    ],
+)
+def test_content_is_never_taken(lines):
+    assert margins(lines) == {}
+
+
+corner = st.builds(Point, st.floats(0, 1, width=16), st.floats(0, 1, width=16))
+
+
+@given(st.lists(st.builds(PrintedLine, st.sampled_from(["", "7", "Annual report"]), corner, corner, corner)))
+def test_some_line_is_always_left_as_the_body(lines):
+    assert not lines or not all(each.margin for each in marked(lines, 0.75))
