@@ -1,8 +1,10 @@
 """The text that a PDF carries besides its looks. Worker side."""
 
 import ctypes
+import re
 import unicodedata
 from collections import Counter
+from itertools import filterfalse
 
 import pypdfium2 as pdfium
 
@@ -12,6 +14,13 @@ from olmwatch.pages.render import open_page
 _MOST_GARBAGE = 0.05
 _GARBAGE = {"Cc", "Cn", "Co", "Cs"}  # Controls, unassigned, private use, surrogates.
 _FILLERS = "._-=*…·"  # Leaders and rules, which may honestly outnumber the letters.
+_LATIN_WORD = re.compile(r"\b[A-Za-zÀ-ÖØ-öø-ɏ]{4,}\b")
+_SAMPLE = 3000  # Characters.
+_FEWEST_WORDS = 6
+_FEWEST_VOWELS = (
+    0.22  # Languages have 30 to 60%. Letters taken at random have 23%, and a shifted alphabet mostly fewer.
+)
+_FEWEST_PLAIN = 0.3  # Cyrillic or Greek that is taken for Latin-1 has an accent on every letter.
 _GRID = 1 << 20  # pdfium maps whole device pixels only.
 # pdfium ends lines as Windows does, and puts one of two marks for a hyphen that it took out of a line's end.
 _TIDY = str.maketrans({"\r": None, "\x02": None, "\ufffe": None})
@@ -24,13 +33,36 @@ def text_layer(ref: PageRef) -> str:
 
 
 def usable(text: str) -> str:
-    """The text without its stray codes, or "" if it looks as if its fonts lack a map to Unicode."""
-    text = text.translate(_TIDY)
-    kept = "".join(character for character in text if not _is_garbage(character))
-    classes = Counter(unicodedata.category(character)[0] for character in kept if character not in _FILLERS)
+    """The text without its stray codes, or "" if it is not sound."""
+    return without_garbage(text).strip() if is_sound(text) else ""
+
+
+def without_garbage(text: str) -> str:
+    return text if text.isprintable() else "".join(filterfalse(_is_garbage, text.translate(_TIDY)))
+
+
+def is_sound(text: str) -> bool:
+    """False if it looks as if its fonts lack a map to Unicode, or have a wrong one."""
+    classes: Counter[str] = Counter()
+    for character, count in Counter(text).items():
+        if ord(character) not in _TIDY and character not in _FILLERS:
+            classes["garbage" if _is_garbage(character) else unicodedata.category(character)[0]] += count
     writing, signs = classes["L"] + classes["M"] + classes["N"], classes["P"] + classes["S"]
-    garbled = len(text) - len(kept) > _MOST_GARBAGE * (writing + signs) or signs > 2 * writing
-    return "" if garbled else kept.strip()
+    return classes["garbage"] <= _MOST_GARBAGE * (writing + signs) and signs <= 2 * writing and not _is_scrambled(text)
+
+
+def _is_scrambled(text: str) -> bool:
+    """Whether its Latin words are those of no language. Each counts once, so a column of "Mbps" decides nothing."""
+    words = set(_LATIN_WORD.findall(text[:_SAMPLE]))
+    letters = "".join(words).lower()
+    if len(words) < _FEWEST_WORDS:
+        return False
+    plain = letters.encode("ascii", "ignore")
+    if len(plain) < _FEWEST_PLAIN * len(letters):
+        return True
+    # A letter with an accent is more often a vowel than not.
+    vowels = len(letters) - len(plain.translate(None, b"aeiouy"))
+    return vowels < _FEWEST_VOWELS * len(letters)
 
 
 def _is_garbage(character: str) -> bool:
