@@ -18,7 +18,7 @@ _UNEVEN = 60  # Grey levels by which the shade of empty paper may vary.
 def is_blank(grey: Pixels) -> bool:
     if is_uniform(grey):
         return True
-    if min(grey.shape) < 1 / _EDGE or _is_plainly_written(grey):
+    if min(grey.shape) < 1 / _EDGE or is_plainly_written(grey):
         return False
     # OpenCV takes as long to import as several pages take to draw, and many workers never need it.
     from olmwatch.pages.marks import has_marks, paper_shade
@@ -36,7 +36,11 @@ def _inner(grey: Pixels) -> Pixels:
     return grey[down:-down, across:-across]
 
 
-def _is_plainly_written(grey: Pixels) -> bool:
+def is_plainly_written(grey: Pixels) -> bool:
     """Settles nearly every page in a millisecond: some row crosses more sharp strokes than dust would make."""
-    rows = _inner(grey)[::4].astype(np.int16)
-    return bool(np.count_nonzero(np.abs(rows[:, 2:] - rows[:, :-2]) > _SHARP, axis=1).max() > 32)
+    inner = _inner(grey)
+    for first in range(0, 32, 4):  # Every fourth row in the end, but a page of text is known by the first few.
+        rows = inner[first::32].astype(np.int16)
+        if np.count_nonzero(np.abs(rows[:, 2:] - rows[:, :-2]) > _SHARP, axis=1).max(initial=0) > 32:
+            return True
+    return False

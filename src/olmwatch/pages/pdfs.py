@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 import pypdfium2 as pdfium
-from PIL import ImageChops
 
 from olmwatch.errors import DocumentError
 from olmwatch.model import Flag, PageRef
@@ -40,6 +39,8 @@ def open_pdf(source: Path, scratch: Path, passwords: tuple[str, ...], most_pages
 
 def look_alike(one: PageRef, other: PageRef) -> bool:
     """Whether two pages differ by no more than compressing one of them again would explain."""
+    from PIL import ImageChops
+
     first, second = (render(ref, 1000).convert("L") for ref in (one, other))
     return first.size == second.size and not any(ImageChops.difference(first, second).histogram()[40:])
 

@@ -4,13 +4,12 @@ from itertools import pairwise
 
 import numpy as np
 import pypdfium2 as pdfium
-from PIL import Image
 
 from olmwatch.errors import PageUnreadable
 from olmwatch.model import WHOLE_PAGE, Box, PageRef
-from olmwatch.pages.blank import JUDGING_SIZE, Pixels, is_blank, is_uniform
+from olmwatch.pages.blank import JUDGING_SIZE, Pixels, is_blank, is_plainly_written, is_uniform
 from olmwatch.pages.png import encode
-from olmwatch.pages.render import draw, open_page
+from olmwatch.pages.render import as_image, draw_pixels, open_page
 from olmwatch.pages.strips import cuts, strip_count
 
 _LONGEST_OVERVIEW = 32_000
@@ -23,7 +22,7 @@ def survey(ref: PageRef, picture_size: int | None) -> tuple[list[Box], bytes | N
         if count > 1:
             regions = _strips(page, count)
         else:
-            picture = draw(page, ref.region, picture_size or JUDGING_SIZE)
+            picture = draw_pixels(page, ref.region, picture_size or JUDGING_SIZE)
             if _shows_something(page, ref.region, picture):
                 return [ref.region], encode(picture) if picture_size else None
             regions = []
@@ -32,19 +31,21 @@ def survey(ref: PageRef, picture_size: int | None) -> tuple[list[Box], bytes | N
         return regions, None
 
 
-def _shows_something(page: pdfium.PdfPage, region: Box, picture: Image.Image) -> bool:
+def _shows_something(page: pdfium.PdfPage, region: Box, picture: Pixels) -> bool:
+    if is_plainly_written(picture[..., 1]):  # Green is most of grey, and is there without converting anything.
+        return True
     grey = _grey(picture)
     if not is_blank(grey):
         return True
-    if max(picture.size) < JUDGING_SIZE:  # At this size a word may be no more than a speck.
-        return _shows_something(page, region, draw(page, region, JUDGING_SIZE))
+    if max(picture.shape[:2]) < JUDGING_SIZE:  # At this size a word may be no more than a speck.
+        return _shows_something(page, region, draw_pixels(page, region, JUDGING_SIZE))
     # So may small print on a poster. If the PDF says that there are letters, the specks get the benefit of the doubt.
     return not is_uniform(grey) and any(map(str.isalnum, page.get_textpage().get_text_bounded()))
 
 
 def _strips(page: pdfium.PdfPage, count: int) -> list[Box]:
     tall = page.get_height() > page.get_width()
-    grey = _grey(draw(page, WHOLE_PAGE, min(count * JUDGING_SIZE, _LONGEST_OVERVIEW)))
+    grey = _grey(draw_pixels(page, WHOLE_PAGE, min(count * JUDGING_SIZE, _LONGEST_OVERVIEW)))
     grey = grey if tall else np.ascontiguousarray(grey.T)
     # In a smaller overview, writing could pass for dust.
     is_empty = is_blank if len(grey) == count * JUDGING_SIZE else is_uniform
@@ -62,5 +63,5 @@ def _has_broken_picture(page: pdfium.PdfPage) -> bool:
     return False
 
 
-def _grey(picture: Image.Image) -> Pixels:
-    return np.asarray(picture.convert("L"))
+def _grey(picture: Pixels) -> Pixels:
+    return np.asarray(as_image(picture).convert("L"))
