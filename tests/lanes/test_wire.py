@@ -1,5 +1,6 @@
 import contextlib
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -7,9 +8,10 @@ from hypothesis import strategies as st
 
 from olmwatch.engines import olmocr
 from olmwatch.lanes import wire
-from olmwatch.lanes.client import Model, proxy_for
+from olmwatch.lanes.client import Model, nap, proxy_for
 from olmwatch.lanes.server_lane import choose_model
 from olmwatch.lanes.throttle import Load
+from tests.support.model_server.wire import Completion
 
 KEYS = st.sampled_from(
     ["choices", "delta", "message", "content", "finish_reason", "usage", "completion_tokens", "error"]
@@ -42,6 +44,34 @@ def test_a_reply_is_the_same_however_the_network_cuts_it(pieces, size):
     data = stream(pieces)
     reply = read(*(data[at : at + size] for at in range(0, len(data), size)))
     assert (reply.text, reply.finish, reply.output_tokens) == ("".join(pieces), "stop", 7)
+
+
+@given(st.lists(st.text(max_size=4) | st.sampled_from(['"', "\\", "\n\ndata: "]), max_size=70), st.integers(20, 9000))
+def test_vllms_own_events_give_the_same_reply_by_the_short_cut(pieces, size):
+    completion = Completion("chatcmpl-1", "m", 1, {})
+    events = [
+        completion.opening(),
+        *(completion.piece(piece, 1) for piece in pieces),
+        completion.closing("", "stop", 0),
+    ]
+    data = b"".join(events)
+    reply = read(*(data[at : at + size] for at in range(0, len(data), size)))
+    assert (reply.text, reply.finish) == ("".join(pieces), "stop")
+    assert reply.output_tokens == max(sum(map(bool, pieces)), len(reply.text) // 6)
+
+
+@pytest.mark.parametrize("version", ["0.11.2", "0.35.0"])
+def test_the_short_cut_fits_what_real_vllm_sends(version):
+    recording = json.loads((Path(__file__).parents[1] / f"recordings/vllm-{version}/chat-stream.json").read_text())
+    lines = [line.encode() for line in recording["body"] if '"delta":{"content"' in line]
+    assert lines[:-1]
+    assert all(wire._BARE_TOKEN.fullmatch(line) for line in lines[:-1])
+
+
+def test_a_stream_is_left_unread_only_among_others_and_for_a_small_part_of_its_time():
+    assert nap(age=20, others=0) == 0
+    assert nap(age=1, others=200) == 0.02
+    assert nap(age=600, others=200) == 0.25
 
 
 @given(st.lists(JSON.map(json.dumps).map(str.encode) | st.binary(max_size=20), max_size=4))

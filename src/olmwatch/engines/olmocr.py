@@ -1,5 +1,6 @@
 """olmOCR 2, asked as `olmocr.pipeline` (Allen Institute for AI) asks it. The model was trained on exactly this."""
 
+import functools
 from dataclasses import replace
 
 from olmocr.prompts.prompts import PageResponse, build_no_anchoring_v4_yaml_prompt
@@ -21,6 +22,7 @@ SERVING = Serving(
 TEMPERATURES = (0.1, 0.1, 0.2, 0.3, 0.5, 0.8, 0.9, 1.0)  # By attempt: more heat gets a model out of a rut.
 MAX_TOKENS = 8000
 
+_FENCE = "\n---"
 _YES_OR_NO = "(?:[Tt]rue|[Ff]alse)"
 REPLY_PATTERN = (
     rf"---\nprimary_language: (?:[a-z]{{2}}|null)\nis_rotation_valid: {_YES_OR_NO}\n"
@@ -72,10 +74,16 @@ class OlmocrEngine:
 
 
 def parse(text: str) -> PageResponse | None:
+    end = text.find(_FENCE, len(_FENCE)) + len(_FENCE)
+    response = _front_matter(text[:end])
+    return response and replace(response, natural_text=text[end:].strip() or None)
+
+
+@functools.lru_cache(maxsize=64)  # YAML takes a millisecond, and nearly all pages begin in one of a few ways.
+def _front_matter(head: str) -> PageResponse | None:
+    sample = {"markdown_content": head, "markdown_path": ""}
     try:
-        response: PageResponse = FrontMatterParser(PageResponse)({"markdown_content": text, "markdown_path": ""})[
-            "page_data"
-        ]
+        response: PageResponse = FrontMatterParser(PageResponse)(sample)["page_data"]
     except Exception:  # YAML raises errors of many kinds, and all of them mean that the model wrote nonsense.
         return None
     return response

@@ -1,5 +1,6 @@
 """HTTP to one model server."""
 
+import asyncio
 import contextlib
 import ipaddress
 import json
@@ -18,6 +19,8 @@ from olmwatch.lanes.throttle import Load
 
 PATIENCE = aiohttp.ClientTimeout(total=10)  # For questions that cost the server nothing.
 UNHURRIED = aiohttp.ClientTimeout(total=None, sock_connect=10)  # The lane watches for silence.
+LONGEST_NAP = 0.25  # Seconds. See `nap`.
+TRICKLE = 8 << 10  # Bytes. A read that brings more is worth its cost.
 
 
 class Unreachable(Exception):
@@ -46,6 +49,7 @@ class Client:
         self.url = url
         self._api_key = api_key
         self._has_health = False
+        self._streams = 0
         self._proxies: dict[str, str | None] = {}
 
     async def __aenter__(self) -> Self:
@@ -101,12 +105,25 @@ class Client:
                 reply = reader.reply()
                 on_token(max(reply.output_tokens, 1))
                 return reply
+            await self._follow(response, reader, on_token)
+            return reader.reply()
+
+    async def _follow(
+        self, response: aiohttp.ClientResponse, reader: wire.ReplyReader, on_token: Callable[[int], None]
+    ) -> None:
+        began = None
+        self._streams += 1
+        try:
             while not reader.ended and (data := await response.content.readany()):
                 before = reader.tokens
                 reader.feed(data)
                 if reader.tokens > before:  # Not for a proxy's keep-alive comments.
                     on_token(0)
-            return reader.reply()
+                    began = began or time.monotonic()
+                    if not reader.ended and len(data) < TRICKLE:
+                        await _let_gather(response, nap(time.monotonic() - began, self._streams - 1))
+        finally:
+            self._streams -= 1
 
     def _root(self) -> str:
         return self.url.removesuffix("/v1")
@@ -140,6 +157,25 @@ class Client:
             raise Unreachable("it does not answer") from None
         except (aiohttp.ClientError, OSError) as error:
             raise wire.Garbled(f"the connection broke ({type(error).__name__})") from None
+
+
+def nap(age: float, others: int) -> float:
+    """Seconds for which to leave a stream unread.
+
+    A busy GPU sends thousands of tokens a second, and waking for each would take more CPU than all the rest. The end
+    of a reply is then seen late, but by no more than a fiftieth of its time, and not at all if it is the only one.
+    """
+    return min(age / 50, others * 0.004, LONGEST_NAP)
+
+
+async def _let_gather(response: aiohttp.ClientResponse, seconds: float) -> None:
+    """In the kernel, or the loop would wake for each packet all the same."""
+    if seconds > 0.01 and response.connection and (transport := response.connection.transport):
+        transport.pause_reading()
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            transport.resume_reading()
 
 
 def is_loopback(url: str) -> bool:

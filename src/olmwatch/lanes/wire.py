@@ -4,6 +4,7 @@ import base64
 import contextlib
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from prometheus_client.parser import text_string_to_metric_families
 
 from olmwatch.engines.protocol import ChatReply, ChatRequest
-from olmwatch.lanes.loops import LoopWatch
+from olmwatch.lanes.loops import CHECK_EVERY, LoopWatch
 from olmwatch.lanes.throttle import Load
 
 LONGEST_REPLY = 4 << 20  # Characters. A hundred times what fits in a model's context.
@@ -22,6 +23,14 @@ _OTHER_STOPS = ("eos", "eos_token", "end_turn", "stop_sequence")  # As other ser
 _RUNNING, _WAITING = "vllm:num_requests_running", "vllm:num_requests_waiting"
 _CACHE = ("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc")  # The second is its older name.
 _GENERATED = "vllm:generation_tokens_total"
+# vLLM's event for a token, and nothing else. There are a thousand to a page, and parsing each as JSON would cost as
+# much as drawing the page. An event that says anything more is parsed.
+_STRING, _NULLS = rb'"[^"\\\n]*(?:\\.[^"\\\n]*)*"', rb'(?:,"\w+":null)*'
+_BARE_TOKEN = re.compile(
+    rb'^data: \{"id":%b,"object":"chat\.completion\.chunk","created":\d+,"model":%b,' % (_STRING, _STRING)
+    + rb'"choices":\[\{"index":0,"delta":\{"content":(?!"")(%b)%b\}%b\}\]%b\}\n\n?' % (_STRING, *[_NULLS] * 3),
+    re.MULTILINE,
+)
 
 
 class Garbled(Exception):
@@ -57,16 +66,38 @@ class ReplyReader:
         self._loops = LoopWatch(patient)
         self._unread = b""
         self._pieces: list[str] = []
-        self._length = 0
+        self._chunks = self._length = 0
         self._finish: str | None = None
         self._usage: Mapping[str, Any] = {}
         self._chances: list[float] = []
 
     def feed(self, data: bytes) -> None:
-        *lines, self._unread = (self._unread + data).split(b"\n")
+        data = self._unread + data
+        end = data.rfind(b"\n") + 1
+        self._unread = data[end:]
         if len(self._unread) > LONGEST_REPLY:
             raise Garbled("the reply has no end")
-        for line in lines:
+        *parts, rest = _BARE_TOKEN.split(data[:end])
+        tokens: list[bytes] = []
+        for before, token in zip(parts[::2], parts[1::2], strict=True):
+            if before or len(tokens) == CHECK_EVERY:
+                self._take_tokens(tokens)
+                self._take_lines(before)
+                tokens = []
+            tokens.append(token)
+        self._take_tokens(tokens)
+        self._take_lines(rest)
+
+    def _take_tokens(self, tokens: list[bytes]) -> None:
+        if tokens and not self.ended:
+            try:
+                texts = json.loads(b"[%s]" % b",".join(tokens))
+            except ValueError:
+                raise _not_a_reply(b"".join(tokens)) from None
+            self._add("".join(texts), len(texts))
+
+    def _take_lines(self, lines: bytes) -> None:
+        for line in lines.split(b"\n"):
             if line.startswith(b"data:") and not self.ended:
                 event = line[5:].strip()
                 if event == b"[DONE]":
@@ -87,13 +118,14 @@ class ReplyReader:
                 if text := (choice.get("delta") or choice.get("message") or {}).get("content"):
                     self._add(text)
         except (ValueError, TypeError, AttributeError, RecursionError):
-            raise Garbled(f"the server sent something other than a chat reply: {complaint(event)}") from None
+            raise _not_a_reply(event) from None
 
-    def _add(self, text: str) -> None:
+    def _add(self, text: str, chunks: int = 1) -> None:
+        self._chunks += chunks
         self._pieces.append(str.encode(text, errors="replace").decode())  # JSON can spell half a character.
         self._length += len(text)
         # A chunk is one token, unless the server is far ahead of us or a proxy gathers them.
-        self.tokens = max(len(self._pieces), self._length // 6)
+        self.tokens = max(self._chunks, self._length // 6)
         if self._length > LONGEST_REPLY:
             raise Garbled("the reply has no end")
         if self._finish is None and (verdict := self._loops.feed(text, self.tokens)):
@@ -108,6 +140,10 @@ class ReplyReader:
         confidence = round(sum(self._chances) / len(self._chances), 4) if self._chances else None
         finish = "stop" if self._finish in _OTHER_STOPS else self._finish
         return ChatReply("".join(self._pieces), finish, self._model, taken, given, confidence)
+
+
+def _not_a_reply(event: bytes) -> Garbled:
+    return Garbled(f"the server sent something other than a chat reply: {complaint(event)}")
 
 
 def complaint(body: bytes) -> str:
