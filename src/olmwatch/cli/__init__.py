@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from olmwatch import names
-from olmwatch.cli import batch, inspect, install, manage, pipeline, services
+from olmwatch.cli import batch, bench, inspect, install, manage, pipeline, services
 from olmwatch.errors import NoEngine, OlmwatchError
 from olmwatch.version import __version__
 
@@ -25,6 +25,7 @@ app.command()(manage.accept)
 app.command()(inspect.doctor)
 app.command()(inspect.show_env)
 app.command()(install.install)
+app.add_typer(bench.app, name="bench")
 
 
 def _show_version(wanted: bool) -> None:

@@ -45,7 +45,7 @@ class Effective:
 def effective(standpoint: Standpoint, gpus: Sequence[Gpu] | None) -> Effective:
     sources, settings = standpoint.sources, standpoint.sources.load()
     masker = Masker(settings, os.environ)
-    shown = Effective(dict(_settings(sources, settings, masker)))
+    shown = Effective(dict(each_setting(sources, settings, masker)))
     if standpoint.unit:
         shown.notes.append(f"This is as {standpoint.unit.user} sees it, with the environment of the service's unit.")
     elif standpoint.finding:
@@ -85,7 +85,7 @@ def _groups(settings: Settings, gpus: Sequence[Gpu] | None, notes: list[str]) ->
     return plan.groups or [GpuGroup()]
 
 
-def _settings(sources: Sources, settings: Settings, masker: Masker) -> Iterator[tuple[str, Setting]]:
+def each_setting(sources: Sources, settings: Settings, masker: Masker) -> Iterator[tuple[str, Setting]]:
     layers, values = sources.layers(), settings.model_dump(mode="json")
     values["state"] = str(state_folder(settings))
     values["server"] = _server_values(settings.server, masker)

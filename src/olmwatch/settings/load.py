@@ -102,7 +102,7 @@ class Sources:
         environment = _from_environment() if self.with_environment else {}
         layers = [Layer(self.flags_are, self.flags), Layer("the environment", environment)]
         if (file := self.file()) is not None:
-            table = _anchored(read_toml(file), file.absolute().parent)
+            table = anchored(read_toml(file), file.absolute().parent)
             present = [name for name in COMMANDS if isinstance(table.get(name), dict)]
             sections = {name: Layer(f"{file} [{name}]", table.pop(name)) for name in present}
             layers += [sections[self.command]] if self.command in sections else []
@@ -164,12 +164,12 @@ def _toml_hint(text: str, error: tomllib.TOMLDecodeError) -> str:
     return ". Text goes in quotes, and true and false in lower case" if "Invalid value" in str(error) else ""
 
 
-def _anchored(value: Any, folder: Path, key: str = "") -> Any:
+def anchored(value: Any, folder: Path, key: str = "") -> Any:
     """Paths in a file are relative to the file: a service has no working directory to speak of."""
     if isinstance(value, dict) and key not in ("env", "sampling"):
-        return {name: _anchored(item, folder, name) for name, item in value.items()}
+        return {name: anchored(item, folder, name) for name, item in value.items()}
     if isinstance(value, list):
-        return [_anchored(item, folder) for item in value]
+        return [anchored(item, folder) for item in value]
     if key in PATH_KEYS and isinstance(value, str):
         return folder / os.path.expanduser(value)
     return value

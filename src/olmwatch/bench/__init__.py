@@ -1,0 +1,1 @@
+"""`olmwatch bench`: measuring cases through the real pipeline, and comparing the reports."""

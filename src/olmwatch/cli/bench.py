@@ -1,0 +1,113 @@
+"""The commands that measure."""
+
+import dataclasses
+import gc
+import json
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from olmwatch.cli import options
+from olmwatch.cli.execution import INTERRUPTED
+from olmwatch.errors import SettingsError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    help="Measure speed, cost and accuracy, and compare two reports.\n\nExample: olmwatch bench run --input scans/",
+)
+
+
+@app.command()
+@options.reads_documents
+def run(
+    reading: options.ReadingFlags,
+    manifest: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The cases. `olmwatch bench manifest` prints the default.")
+    ] = None,
+    case: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this case. May be repeated.")] = None,
+    inputs: Annotated[
+        list[str] | None, typer.Option("--input", metavar="PATH", help="A file, folder or glob. May be repeated.")
+    ] = None,
+    tests: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Score with these olmOCR-Bench tests: a JSONL or a folder.")
+    ] = None,
+    max_pages: Annotated[int | None, typer.Option(metavar="N", min=1, help="Only the first so many pages.")] = None,
+    device: Annotated[str | None, typer.Option(metavar="WHICH", help="auto, cpu, cuda:N or server.")] = None,
+    warmup: Annotated[int | None, typer.Option(metavar="N", help="Passes over the pages before measuring.")] = None,
+    repetitions: Annotated[int | None, typer.Option(metavar="N", help="Passes that are measured.")] = None,
+    concurrency: Annotated[
+        str | None, typer.Option(metavar="N", help="Clients at once. 1,4,16 measures each, and sweep from 1 to 50.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="The report. By default, in bench-results/.")
+    ] = None,
+    save_outputs: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save the text in this empty folder, for official scorers.")
+    ] = None,
+    layout: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Save it only as olmocr-bench or omnidocbench wants it.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure each case of a manifest, in a fresh process.
+
+    Example: olmwatch bench run --input scans/ --server http://gpu-host:8000/v1 --concurrency sweep
+    """
+    from olmwatch.bench import run as running
+    from olmwatch.bench import tables
+    from olmwatch.bench.cases import Overrides, load_cases
+    from olmwatch.bench.predictions import LAYOUTS
+    from olmwatch.service import logs
+
+    if layout and not save_outputs:
+        raise SettingsError("--layout goes with --save-outputs DIR")
+    gc.enable()
+    method = options.nested(
+        {"device": device, "warmup": warmup, "repetitions": repetitions, "concurrency": concurrency}
+    )
+    cases = load_cases(
+        manifest, Overrides(reading.sources("run"), case or (), inputs or (), tests or (), max_pages, method)
+    )
+    logs.set_up(cases[0].settings.log)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    finished = running.run(cases, running.Keeping(output, save_outputs, [layout] if layout else list(LAYOUTS)))
+    print(finished.report.as_json().rstrip() if as_json else tables.markdown(finished.report))
+    if finished.interrupted:
+        raise typer.Exit(INTERRUPTED)
+    if finished.unwritten or any(each.error for each in finished.report.cases):
+        raise typer.Exit(3 if finished.lacked_engines else 1)
+
+
+@app.command()
+def compare(
+    base: Annotated[Path, typer.Argument(metavar="BASE", help="The report to measure against.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="The report to judge.")],
+    threshold: Annotated[str, typer.Option(metavar="5%", help="How much worse a figure may be.")] = "5%",
+    as_json: options.Json = False,
+) -> None:
+    """Exit with 1 if the new report is slower, or cannot be compared.
+
+    Example: olmwatch bench compare base.json new.json --threshold 5%
+    """
+    from olmwatch.bench import compare as comparing
+    from olmwatch.bench.report import read_report
+
+    result = comparing.compare(read_report(base), read_report(new), comparing.parse_threshold(threshold))
+    facts = {"passed": result.passed} | dataclasses.asdict(result)
+    print(json.dumps(facts, indent=2) if as_json else comparing.markdown(result))
+    raise typer.Exit(0 if result.passed else 1)
+
+
+@app.command("manifest")
+def print_manifest() -> None:
+    """Print the default manifest, which explains every key.
+
+    Example: olmwatch bench manifest > bench.toml
+    """
+    from olmwatch.bench.cases import DEFAULT_MANIFEST
+    from olmwatch.install.places import shipped
+
+    print(shipped(DEFAULT_MANIFEST), end="")
