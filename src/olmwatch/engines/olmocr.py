@@ -1,13 +1,14 @@
 """olmOCR 2, asked as `olmocr.pipeline` (Allen Institute for AI) asks it. The model was trained on exactly this."""
 
 import functools
+import shutil
 from dataclasses import replace
 
 from olmocr.prompts.prompts import PageResponse, build_no_anchoring_v4_yaml_prompt
 from olmocr.train.front_matter import FrontMatterParser
 
 from olmwatch.engines.protocol import UNFINISHED, Chat, ChatReply, ChatRequest, Serving
-from olmwatch.errors import PageError, RequestFailed
+from olmwatch.errors import PageError, RequestFailed, SettingsError
 from olmwatch.model import Flag, PageResult
 from olmwatch.pages.page import Page
 from olmwatch.settings.schema import GIB, OlmocrSettings
@@ -34,9 +35,13 @@ class OlmocrEngine:
     name = "olmocr"
 
     def __init__(self, model: str, settings: OlmocrSettings) -> None:
-        self.picture_size = settings.picture_size
+        self.picture_size: int | None = settings.picture_size
         self.recipe = f"olmocr {model} picture_size={settings.picture_size} guided={settings.guided_decoding}"
         self._settings = settings
+        if settings.renderer == "poppler":
+            _require_poppler()
+            self.picture_size = None  # Only pdfium's picture is made ahead of time.
+            self.recipe += " renderer=poppler"
 
     async def read(self, page: Page, ask: Chat) -> PageResult:
         rotation = repetitions = 0
@@ -46,7 +51,7 @@ class OlmocrEngine:
             repetitions += patient  # Patience is dear, so it is tried once.
             request = ChatRequest(
                 prompt=build_no_anchoring_v4_yaml_prompt(),
-                png=await page.png(self.picture_size, rotation),
+                png=await page.png(self._settings.picture_size, rotation, self._settings.renderer),
                 max_tokens=MAX_TOKENS,
                 temperature=TEMPERATURES[min(attempt, len(TEMPERATURES) - 1)],
                 regex=REPLY_PATTERN if self._settings.guided_decoding else None,
@@ -71,6 +76,14 @@ class OlmocrEngine:
         if result is not None:
             return replace(result, flags=(Flag.ROTATION_UNSURE,))
         raise PageError(f"olmOCR failed {self._settings.attempts} attempts; the last: {problem}")
+
+
+def _require_poppler() -> None:
+    if missing := [program for program in ("pdftoppm", "pdfinfo") if not shutil.which(program)]:
+        raise SettingsError(
+            f'olmocr.renderer is "poppler", but {missing[0]} is not on the PATH. '
+            'Install poppler-utils, or set it to "pdfium"'
+        )
 
 
 def parse(text: str) -> PageResponse | None:

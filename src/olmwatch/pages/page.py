@@ -7,12 +7,15 @@ from typing import TypeVar
 from olmwatch.errors import PageUnreadable, WorkerLost
 from olmwatch.model import Box, PageRef
 from olmwatch.pages.pool import ByName, WorkerPool
-from olmwatch.settings.schema import Limits
+from olmwatch.settings.schema import Limits, Renderer
 
 T = TypeVar("T")
 
 _survey: Callable[[PageRef, int | None], tuple[list[Box], bytes | None]] = ByName("olmwatch.pages.survey:survey")
-_png: Callable[[PageRef, int, int], bytes] = ByName("olmwatch.pages.png:page_png")
+_PNG: dict[Renderer, Callable[[PageRef, int, int], bytes]] = {
+    "pdfium": ByName("olmwatch.pages.png:page_png"),
+    "poppler": ByName("olmwatch.pages.poppler:page_png"),
+}
 _text_layer: Callable[[PageRef], str] = ByName("olmwatch.pages.text_layer:text_layer")
 
 
@@ -23,7 +26,7 @@ class Page:
         self.ref = ref
         self._pool = pool
         self._limits = limits
-        self._last_png: dict[tuple[int, int], bytes] = {}
+        self._last_png: dict[tuple[int, int, Renderer], bytes] = {}
 
     async def split(self, picture_size: int | None) -> list["Page"]:
         """What there is to read: nothing on a blank page, strips of a long one from the top down, else this page.
@@ -34,14 +37,14 @@ class Page:
         if regions != [self.ref.region]:
             return [Page(self._pool, replace(self.ref, region=region), self._limits) for region in regions]
         if picture_size and png:
-            self._last_png = {(picture_size, 0): png}
+            self._last_png = {(picture_size, 0, "pdfium"): png}
         return [self]
 
-    async def png(self, longest: int, rotation: int = 0) -> bytes:
+    async def png(self, longest: int, rotation: int = 0, renderer: Renderer = "pdfium") -> bytes:
         """The picture, turned counter-clockwise by a multiple of 90 degrees."""
-        key = (longest, rotation % 360)
+        key = (longest, rotation % 360, renderer)
         if key not in self._last_png:
-            self._last_png = {key: await self.run(_png, *key)}
+            self._last_png = {key: await self.run(_PNG[renderer], longest, rotation % 360)}
         return self._last_png[key]
 
     async def text_layer(self) -> str:

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from loguru import logger
@@ -202,8 +203,16 @@ class _Worker:
         # it is refused memory, leaves the picture out of the page and reports success.
         while True:
             await asyncio.sleep(_WEIGH_SECONDS)
-            if private_memory(self._process.pid) > memory:
+            if sum(map(private_memory, self._family())) > memory:
                 return self.kill()
+
+    def _family(self) -> list[int]:
+        """The process, and any program that it is running."""
+        pid = self._process.pid
+        try:
+            return [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_bytes().split())]
+        except OSError:
+            return [pid]
 
     async def _cause_of_death(self) -> str:
         await asyncio.wait([self.ended], timeout=1)  # An interpreter closes the socket a moment before it exits.

@@ -42,14 +42,18 @@ def serve(descriptor: int, parent: int) -> None:
                     chore()
 
 
+def die_with(parent: int) -> None:
+    """Have the kernel kill this process when its parent ends."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != parent:
+        os._exit(0)
+
+
 def _depend_on(parent: int) -> None:
     """Leave it to the parent to end this process, and end with it however it goes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    # The closed socket would tell us too, but not while a decoder hangs.
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-    if os.getppid() != parent:
-        raise SystemExit
+    die_with(parent)  # The closed socket would tell us too, but not while a decoder hangs.
     with suppress(OSError):  # When memory runs out, the kernel should take a worker and not the daemon.
         Path("/proc/self/oom_score_adj").write_text("900")
 

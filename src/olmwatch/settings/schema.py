@@ -40,6 +40,7 @@ GIB = 1 << 30
 
 ENGINES = ("auto", "olmocr", "surya", "docling", "cpu")
 EngineName = str  # One of those, or a profile. `load` checks it, since it depends on other settings.
+Renderer = Literal["pdfium", "poppler"]
 FormatName = Literal["markdown", "json", "text", "blocks", "boxes"]
 
 
@@ -97,6 +98,7 @@ class OlmocrSettings(Section):
     picture_size: Annotated[int, Field(ge=256, le=8192)] = 1288
     attempts: PositiveInt = 8
     guided_decoding: bool = False
+    renderer: Renderer = "pdfium"
 
 
 class SuryaSettings(Section):
