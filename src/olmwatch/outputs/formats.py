@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from olmwatch import names
 from olmwatch.doors import Content, Unnamed
 from olmwatch.model import Reading
-from olmwatch.outputs import blocks, boxes, dolma, markdown, text
+from olmwatch.outputs import blocks, boxes, dolma, markdown, pdf, text
 from olmwatch.outputs.materials import Materials
 
 
@@ -25,6 +25,7 @@ class Plain:
 # In the order in which they appear. Scripts wait for the Markdown, so it is last.
 FORMATS: dict[str, Callable[[Reading, Materials], Awaitable[Mapping[str, Unnamed]]]] = {
     "boxes": boxes.make,
+    "pdf": pdf.make,
     "blocks": Plain(".blocks.json", blocks.render),
     "text": Plain(".txt", text.render),
     "json": Plain(".json", dolma.render),
@@ -44,5 +45,5 @@ async def make(reading: Reading, materials: Materials, wanted: Collection[str]) 
 
 def would_be_made(suffix: str, wanted: Collection[str]) -> bool:
     """For the files that only some readings have: whether it is among what `make` gives for one that has it."""
-    beginnings = {"boxes": ".boxes-", "markdown": f"{names.ASSETS_SUFFIX}/"}
+    beginnings = {"boxes": ".boxes-", "pdf": pdf.NOTE_SUFFIX, "markdown": f"{names.ASSETS_SUFFIX}/"}
     return suffix.startswith((names.REVIEW_SUFFIX, *(beginnings[name] for name in wanted if name in beginnings)))

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
-from olmwatch.model import Box, PageRef, Point, PrintedLine
+from olmwatch.model import WHOLE_PAGE, Box, PageRef, Point, PrintedLine
 from olmwatch.pages.render import open_page
 from olmwatch.pages.text_layer import is_sound, without_garbage
 
@@ -38,7 +38,14 @@ def lines_of(page: pdfium.PdfPage, region: Box) -> tuple[PrintedLine, ...]:
     text: str = layer.get_text_range(errors="replace")
     if text.count("\n") > MOST_LINES or not is_sound(text):
         return ()
-    return tuple(line for line in _lines(text, layer, _to_view(page)) if line.text and _is_in(region, line))
+    return tuple(line for line in _lines(text, layer, to_view(page)) if line.text and _is_in(region, line))
+
+
+def every_line(page: pdfium.PdfPage) -> list[PrintedLine]:
+    """Those of the whole page, sound or not. One of nothing but stray codes has no text."""
+    layer = page.get_textpage()
+    text: str = layer.get_text_range(errors="replace")
+    return [line for line in _lines(text, layer, to_view(page)) if _is_in(WHOLE_PAGE, line)] if text else []
 
 
 def _lines(text: str, layer: pdfium.PdfTextPage, view: pdfium.PdfMatrix) -> Iterator[PrintedLine]:
@@ -77,7 +84,7 @@ def _corners(first: raw.FS_RECTF, last: raw.FS_RECTF, angle: float) -> list[tupl
     return [(a * cos - u * sin, a * sin + u * cos) for a, u in ((left, bottom), (right, bottom), (left, top))]
 
 
-def _to_view(page: pdfium.PdfPage) -> pdfium.PdfMatrix:
+def to_view(page: pdfium.PdfPage) -> pdfium.PdfMatrix:
     """From the PDF's own coordinates, which know nothing of /Rotate and the crop box, to fractions of the page."""
     corners = []
     for across, down in ((0, 0), (_GRID, 0), (0, _GRID)):

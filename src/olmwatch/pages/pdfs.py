@@ -34,7 +34,7 @@ def open_pdf(source: Path, scratch: Path, passwords: tuple[str, ...], most_pages
     if opened.count_attachments() and _is_portfolio(pdf, password):
         raise DocumentError("is a PDF portfolio, whose pages are only a cover. Save the files in it and drop those.")
     flags = {Flag.FILE_DAMAGED: truncated, Flag.XFA_FORM: _is_xfa(opened, pdf)}
-    return Prepared(pdf, len(opened), password, tuple(flag for flag, raised in flags.items() if raised))
+    return Prepared(pdf, len(opened), password, tuple(flag for flag, raised in flags.items() if raised), source)
 
 
 def look_alike(one: PageRef, other: PageRef) -> bool:

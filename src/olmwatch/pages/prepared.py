@@ -14,6 +14,7 @@ class Prepared:
     pages: int
     password: str | None = field(default=None, repr=False)
     flags: tuple[Flag, ...] = ()  # They apply to every page.
+    original: Path | None = None  # The PDF as it came, if it was one: `pdf` may be a trimmed copy.
 
     def ref(self, number: int) -> PageRef:
         return PageRef(self.pdf, number, self.password)

@@ -41,7 +41,7 @@ GIB = 1 << 30
 ENGINES = ("auto", "olmocr", "surya", "docling", "cpu")
 EngineName = str  # One of those, or a profile. `load` checks it, since it depends on other settings.
 Renderer = Literal["pdfium", "poppler"]
-FormatName = Literal["markdown", "json", "text", "blocks", "boxes"]
+FormatName = Literal["markdown", "json", "pdf", "text", "blocks", "boxes"]
 
 
 class Section(BaseModel):

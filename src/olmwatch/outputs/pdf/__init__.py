@@ -1,1 +1,84 @@
-"""name.pdf: the original pages, with an invisible layer of text."""
+"""name.pdf: the original pages, with an invisible layer of text.
+
+`plan` decides, page by page, which words go where: `align` places them, and `existing` leaves out what is there
+already. `assemble` then writes the file. Only workers import those.
+"""
+
+import asyncio
+import errno
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from loguru import logger
+
+from olmwatch.concurrency import task_group
+from olmwatch.doors import Content
+from olmwatch.errors import Outage, PageUnreadable, WorkerLost
+from olmwatch.model import PageRef, PageResult, Reading
+from olmwatch.outputs.materials import Materials
+from olmwatch.pages.page import Page
+from olmwatch.pages.pool import ByName, WorkerTimedOut
+from olmwatch.pages.prepared import Prepared
+
+SUFFIX = ".pdf"
+NOTE_SUFFIX = ".pdf.note.txt"
+AT_ONCE = 2  # The workers have pages to draw for the lanes too.
+
+_SECONDS_A_PAGE = 0.5
+_SLOWEST_COPY = 4 << 20  # Bytes a second.
+
+_write_plan: Callable[[PageRef, PageResult, Path], bool] = ByName("olmwatch.outputs.pdf.plan:write_plan")
+_assemble: Callable[[Prepared, Mapping[int, Path], Path], str | None] = ByName("olmwatch.outputs.pdf.assemble:assemble")
+
+
+async def make(reading: Reading, materials: Materials) -> Mapping[str, Content]:
+    """There is always a PDF. If it lacks text that it should have, a note beside it says why."""
+    made, unchanged = materials.scratch / "searchable.pdf", materials.pdf.original or materials.pdf.pdf
+    try:
+        plans, lost = await _plans(reading, materials)
+        refusal = await _assembled(materials, plans, made) if plans else None
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        await asyncio.to_thread(made.unlink, missing_ok=True)
+        raise Outage("the disk that holds the state folder is full") from error
+    if refusal:
+        note = f"The PDF is delivered unchanged, with no text added: {refusal}."
+    elif lost:
+        note = f"No text could be added to these pages of the PDF, which are damaged or too complex: {lost}."
+    else:
+        return {SUFFIX: made if plans else unchanged}
+    logger.warning(f"{reading.source}: {note}")
+    return {NOTE_SUFFIX: f"{note}\n".encode(), SUFFIX: made if plans and not refusal else unchanged}
+
+
+async def _plans(reading: Reading, materials: Materials) -> tuple[dict[int, Path], str]:
+    """For the pages that need one, by number; and the numbers of those for which none could be made."""
+    waiting = ((number, page) for number, page in reading.pages.items() if page.text or page.lines)
+    plans, lost = {}, []
+
+    async def work() -> None:
+        for number, result in waiting:
+            page = Page(materials.pool, materials.pdf.ref(number), materials.limits)
+            path = materials.scratch / f"plan-{number}"
+            try:
+                if await page.run(_write_plan, result, path):
+                    plans[number] = path
+            except PageUnreadable as error:
+                logger.debug(f"{reading.source}: {error}")
+                lost.append(number)
+
+    async with task_group() as group:
+        for _ in range(AT_ONCE):
+            group.create_task(work())
+    return plans, ", ".join(map(str, sorted(lost)))
+
+
+async def _assembled(materials: Materials, plans: Mapping[int, Path], into: Path) -> str | None:
+    size = (await asyncio.to_thread(materials.pdf.pdf.stat)).st_size
+    timeout = materials.limits.page_seconds + materials.pdf.pages * _SECONDS_A_PAGE + size / _SLOWEST_COPY
+    try:
+        return await materials.pool.run_twice(_assemble, materials.pdf, plans, into, timeout=timeout)
+    except (WorkerLost, MemoryError) as loss:
+        setting = "limits.page_seconds" if isinstance(loss, WorkerTimedOut) else "limits.worker_memory"
+        return f"{str(loss) or 'it needs too much memory'}. Split it, or have {setting} raised"

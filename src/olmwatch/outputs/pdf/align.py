@@ -1,0 +1,211 @@
+"""Putting the words of a page's text in the places of those that the embedded engine saw."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
+from itertools import accumulate, groupby, pairwise
+
+from olmwatch.checks.matching import Matching
+from olmwatch.checks.words import Letters, key
+from olmwatch.outputs.pdf import room
+from olmwatch.outputs.pdf.direction import is_right_to_left
+from olmwatch.outputs.pdf.rows import LETTER, Area, Row, Token, Word, spread, text_of, tokens_of, width_of
+
+_FEW = 3  # Words that can be squeezed in beside a neighbour.
+_SHORT = 12  # Letters. Two readings of so few may have nothing in common.
+_ALIKE = 0.4
+
+
+@dataclass(slots=True)
+class _Place:
+    """A printed word."""
+
+    row: int
+    word: Word
+    is_taken: bool = False
+    tokens: list[int] = field(default_factory=list)  # Those of the text that begin here,
+    last: int = 0  # and the last place that they cover.
+
+
+def align(text: str, printed: Sequence[Row], page: Area) -> list[Row]:
+    """Rows that hold every word of the text, and every printed word that it leaves out."""
+    return _Alignment(tokens_of(text), printed, page).rows()
+
+
+class _Alignment:
+    def __init__(self, tokens: Sequence[Token], printed: Sequence[Row], page: Area) -> None:
+        self._tokens, self._printed, self._page = tokens, printed, page
+        self._places = [_Place(number, word) for number, row in enumerate(printed) for word in row.words]
+        self._spans: dict[int, tuple[int, int]] = {}  # The first and the last place of each token that has any.
+
+    def rows(self) -> list[Row]:
+        self._place_by_letters()
+        for run in self._homeless():
+            self._place_between_neighbours(run)
+        beside, apart = [], []
+        for run in self._homeless():
+            cut = next((n for n, index in enumerate(run) if self._tokens[index].after == "\n"), len(run))
+            if not self._has_letters(run):
+                continue  # What is left of markup, for the most part.
+            if cut and (row := self._row_beside(run[:cut])):
+                beside.append((self._row_before(run), row))
+                rest = run[cut:]
+            else:
+                rest = range(0) if self._squeeze(run) else run
+            if rest:
+                apart.append((self._row_before(run), rest))
+        rows = self._printed_rows()
+        following = defaultdict(list)
+        for number, row in beside:
+            following[number].append(row)
+        taken = [*rows, *(row for _, row in beside)]
+        for number, run in apart:
+            level = rows[number].area.bottom if number >= 0 else self._page.top
+            added = room.near(level, self._of(run), self._page, taken)
+            taken += added
+            following[number] += added
+        ordered = following[-1] + [each for number, row in enumerate(rows) for each in (row, *following[number])]
+        return [row for row in ordered if row.words]
+
+    def _place_by_letters(self) -> None:
+        """A token goes where most of its letters are. One that is broken over two rows goes whole into one."""
+        place_of = [n for n, place in enumerate(self._places) for _ in key(place.word.token.text)]
+        token_of = [n for n, token in enumerate(self._tokens) for _ in key(token.text)]
+        texts = [" ".join(word.token.text for word in row.words) for row in self._printed]
+        lines = pairwise(accumulate((len(key(text)) for text in texts), initial=0))
+        ours = Letters(" ".join(token.text for token in self._tokens))
+        votes: defaultdict[int, Counter[int]] = defaultdict(Counter)
+        for here, there, length in Matching(Letters("\n".join(texts)), ours, lines).pairs:
+            for step in range(length):
+                votes[token_of[there + step]][place_of[here + step]] += 1
+        for index, shared in sorted(votes.items()):
+            if 2 * shared.total() <= len(key(self._tokens[index].text)):
+                continue
+            first = last = max(sorted(shared), key=shared.__getitem__)
+            row = self._places[first].row
+            while first - 1 in shared and self._places[first - 1].row == row:
+                first -= 1
+            while last + 1 in shared and self._places[last + 1].row == row:
+                last += 1
+            self._put([index], first, last)
+            for number, letters in shared.items():
+                self._places[number].is_taken |= 2 * letters > len(key(self._places[number].word.token.text))
+
+    def _place_between_neighbours(self, run: range) -> None:
+        """Into the printed words that are left over beside a neighbour, if they may be a misreading of these."""
+        before, after = self._spans.get(run.start - 1), self._spans.get(run.stop)
+        onwards = self._vacant(before[1] + 1, 1) if before else []
+        backwards = self._vacant(after[0] - 1, -1)[::-1] if after else []
+        rivals = [(onwards, onwards == backwards), (backwards, False)]
+        # Beyond the neighbour's own row may stand a header that the text leaves out.
+        rivals += [([n for n in onwards if self._places[n].row == self._places[n - 1].row][: len(run)], False)]
+        rivals += [(backwards[-len(run) :], False)] if before or after else [(self._vacant(0, 1), False)]
+        ours = text_of(self._of(run))
+        for vacant, is_enclosed in rivals:
+            theirs = text_of(self._places[number].word.token for number in vacant)
+            is_slip = is_enclosed and max(len(ours), len(theirs)) <= _SHORT and bool(key(ours)) == bool(key(theirs))
+            if vacant and (is_slip or _are_alike(ours, theirs)):
+                return self._share_out(run, vacant)
+        return None
+
+    def _vacant(self, start: int, step: int) -> list[int]:
+        found = []
+        while 0 <= start < len(self._places) and not self._places[start].is_taken:
+            found.append(start)
+            start += step
+        return found
+
+    def _share_out(self, run: range, vacant: Sequence[int]) -> None:
+        """Word for word if they are as many, and else row by row, by length."""
+        if len(run) == len(vacant):
+            for index, number in zip(run, vacant, strict=True):
+                self._put([index], number, number)
+            return
+        owners = [number for number in vacant for _ in self._places[number].word.token.text]
+        ends = list(accumulate((len(self._tokens[index].text) for index in run), initial=0))
+        rows = [self._places[owners[(a + b) * len(owners) // (2 * ends[-1])]].row for a, b in pairwise(ends)]
+        for row, group in groupby(zip(rows, run, strict=True), lambda pair: pair[0]):
+            numbers = [number for number in vacant if self._places[number].row == row]
+            self._put([index for _, index in group], numbers[0], numbers[-1])
+
+    def _row_beside(self, run: range) -> Row | None:
+        """The empty stretch after the word before, if it will do. What is written into a form stands there."""
+        if (before := self._spans.get(run.start - 1)) is None:
+            return None
+        place, tokens = self._places[before[1]], self._of(run)
+        row = self._printed[place.row]
+        if is_right_to_left(row.text):
+            return None
+        start, wanted = place.word.end + LETTER * row.height, width_of(tokens) * LETTER * row.height
+        length = 0.0
+        while length < wanted and self._is_empty(row.at(start + length + row.height / 2), row):
+            length += row.height / 2
+        if length < wanted / 2:
+            return None
+        return Row(row.at(start, 0), row.direction, length, row.height, spread(tokens, 0, length), is_guess=True)
+
+    def _is_empty(self, point: complex, own: Row) -> bool:
+        along = ((point - own.origin) / own.direction).real
+        return (
+            self._page.holds(point)
+            and not any(word.start - own.height / 2 <= along <= word.end for word in own.words)
+            and not any(row is not own and row.holds(point) for row in self._printed)
+        )
+
+    def _squeeze(self, run: range) -> bool:
+        """Into the place of a neighbour on the same line of the text."""
+        for neighbour, parting in ((run.start - 1, run.start), (run.stop, run.stop)):
+            if len(run) <= _FEW and neighbour in self._spans and self._tokens[parting].after != "\n":
+                self._put(run, *self._spans[neighbour])
+                return True
+        return False
+
+    def _put(self, indexes: Sequence[int], first: int, last: int) -> None:
+        self._spans |= dict.fromkeys(indexes, (first, last))
+        self._places[first].tokens += indexes
+        self._places[first].last = max(self._places[first].last, last)
+        for place in self._places[first : last + 1]:
+            place.is_taken = True
+
+    def _printed_rows(self) -> list[Row]:
+        rows = [replace(row, words=[]) for row in self._printed]
+        for group in self._overlapping():
+            indexes = sorted(index for place in group for index in place.tokens)
+            start, end = min(place.word.start for place in group), max(place.word.end for place in group)
+            if indexes:
+                rows[group[0].row].words += spread(self._of(indexes), start, end)
+            elif not group[0].is_taken:
+                rows[group[0].row].words.append(group[0].word)
+        return rows
+
+    def _overlapping(self) -> Iterator[list[_Place]]:
+        """The places, with those together that a token spans."""
+        first = reach = 0
+        for number, place in enumerate(self._places):
+            reach = max(reach, number, place.last)
+            if reach == number:
+                yield self._places[first : number + 1]
+                first = number + 1
+
+    def _homeless(self) -> list[range]:
+        runs = groupby(range(len(self._tokens)), self._spans.__contains__)
+        return [range(run[0], run[-1] + 1) for is_placed, group in runs if not is_placed and (run := list(group))]
+
+    def _row_before(self, run: range) -> int:
+        before = self._spans.get(run.start - 1)
+        return self._places[before[1]].row if before else -1
+
+    def _has_letters(self, run: range) -> bool:
+        return bool(key(text_of(self._of(run))))
+
+    def _of(self, indexes: Sequence[int]) -> list[Token]:
+        return [self._tokens[index] for index in indexes]
+
+
+def _are_alike(ours: str, theirs: str) -> bool:
+    ours, theirs = (key(ours), key(theirs)) if key(ours) else (ours, theirs)
+    matcher = SequenceMatcher(None, ours[:500], theirs[:500], autojunk=False)
+    # Long texts in one language share letters by chance.
+    needed = _ALIKE if len(ours) <= 2 * _SHORT else 1.5 * _ALIKE
+    return max(len(ours), len(theirs)) <= 2 * min(len(ours), len(theirs)) and matcher.ratio() >= needed

@@ -1,0 +1,115 @@
+"""The PDF with its plans carried out. Worker side."""
+
+import io
+import itertools
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pikepdf
+import pypdfium2 as pdfium
+from pikepdf import Array, Dictionary, Name, Pdf, Stream
+
+from olmwatch.outputs.pdf import invisible, layer
+from olmwatch.outputs.pdf.font import Font
+from olmwatch.outputs.pdf.plan import Plan, read_plan
+from olmwatch.pages.prepared import Prepared
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+SIGNED = "it is signed, and any change would break the signature. If you need to search it, drop an unsigned copy"
+DAMAGED = "its structure is too damaged to add to. Print it to a new PDF, and drop that"
+
+
+def assemble(source: Prepared, plans: Mapping[int, Path], into: Path) -> str | None:
+    """Write it, or give the reason why not."""
+    try:
+        with pikepdf.open(source.pdf, password=source.password or "") as pdf:
+            if _is_signed(pdf):
+                return SIGNED
+            if len(pdf.pages) != source.pages:  # Two repairs of one file, which need not number the pages alike.
+                return DAMAGED
+            font = Font(pdf)
+            for number, page in enumerate(pdf.pages, 1):
+                if number in plans:
+                    _carry_out(read_plan(plans[number]), pdf, page, font)
+            font.finish()
+            _save(pdf, into)
+        with pdfium.PdfDocument(into, source.password) as written:
+            return None if len(written) == source.pages else DAMAGED
+    except (pikepdf.PdfError, pikepdf.PasswordError, pdfium.PdfiumError):
+        return DAMAGED
+
+
+def _is_signed(pdf: Pdf) -> bool:
+    """A field that only waits for a signature does not count. Adobe's grant of rights to a form is one."""
+    permissions, form = pdf.Root.get(Name.Perms), pdf.Root.get(Name.AcroForm)
+    if isinstance(permissions, Dictionary) and permissions.keys():
+        return True
+    lists = [form.get(Name.Fields)] if isinstance(form, Dictionary) else []
+    lists += [page.obj.get(Name.Annots) for page in pdf.pages]
+    visited = set()
+    while lists:
+        for field in fields if isinstance(fields := lists.pop(), Array) else ():
+            if not isinstance(field, Dictionary) or (field.is_indirect and field.objgen in visited):
+                continue
+            visited.add(field.objgen)
+            if isinstance(value := field.get(Name.V), Dictionary) and Name.ByteRange in value:
+                return True
+            lists.append(field.get(Name.Kids))
+    return False
+
+
+def _carry_out(plan: Plan, pdf: Pdf, page: pikepdf.Page, font: Font) -> None:
+    if plan.removes_invisible and Name.Contents in page.obj:
+        invisible.remove(pdf, page)
+    content = layer.content(plan, font, _name_for(font, page))
+    if Name.StructTreeRoot in pdf.Root:  # In a tagged PDF, what is in no tag has to say so.
+        content = b"/Artifact BMC\n" + content + b"EMC\n"
+    own = page.obj.get(Name.Contents)
+    rest = list(own) if isinstance(own, Array) else [own] if isinstance(own, Stream) else []
+    # Ours comes first, where nothing that the page's own content leaves open or clipped can reach it.
+    page.obj.Contents = Array([pdf.make_stream(zlib.compress(content), Filter=Name.FlateDecode), *rest])
+
+
+def _name_for(font: Font, page: pikepdf.Page) -> str:
+    """Put it among the page's fonts. If other pages share those, one more does them no harm."""
+    holder: pikepdf.Object = page.obj
+    for key in (Name.Resources, Name.Font):
+        if not isinstance(holder.get(key), Dictionary):
+            holder[key] = Dictionary()
+        holder = holder[key]
+    names = (f"/Olm{number}" for number in itertools.count())
+    name = next(name for name in names if name not in holder or holder[name].objgen == font.object.objgen)
+    holder[name] = font.object
+    return name
+
+
+def _save(pdf: Pdf, into: Path) -> None:
+    with io.BufferedWriter(output := _Uninterrupted(into, "wb"), 1 << 20) as file:
+        pdf.save(
+            file,
+            stream_decode_level=None if pdf.is_encrypted else pikepdf.StreamDecodeLevel.none,
+            fix_metadata_version=False,
+            encryption=pdf.is_encrypted,
+            # qpdf cannot derive an ID from what it encrypts. Either way, the first half stays the original's.
+            deterministic_id=not pdf.is_encrypted,
+            static_id=pdf.is_encrypted,
+        )
+    if output.failure:
+        raise output.failure
+
+
+class _Uninterrupted(io.FileIO):
+    """Keeps the error of a full disk for later: raised while qpdf writes, it aborts the process."""
+
+    failure: OSError | None = None
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            self.failure = error
+            return memoryview(data).nbytes

@@ -1,0 +1,99 @@
+"""Words and where they lie. A point is a complex number, in the PDF's units from the middle of the upright page."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from olmwatch.outputs.pdf.direction import words_from_left
+
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words, so each character is placed by itself.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+LETTER = 0.4  # The usual width of one, in heights of its row.
+
+_TOKEN = re.compile(rf"(\s*)([{UNSPACED}]|[^\s{UNSPACED}]+)")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\xad\ud800-\udfff\ufeff\ufffe\uffff]")
+
+
+class Token(NamedTuple):
+    """A word, or one character of a script without spaces."""
+
+    text: str
+    after: str = " "  # What parts it from the one before: "", " " or "\n".
+
+
+class Word(NamedTuple):
+    token: Token
+    start: float  # From the left end of its row.
+    end: float
+
+
+class Area(NamedTuple):
+    left: float
+    bottom: float
+    right: float
+    top: float
+
+    @classmethod
+    def around(cls, points: Iterable[complex]) -> "Area":
+        xs, ys = zip(*((point.real, point.imag) for point in points), strict=True)
+        return cls(min(xs), min(ys), max(xs), max(ys))
+
+    def holds(self, point: complex) -> bool:
+        return self.left <= point.real <= self.right and self.bottom <= point.imag <= self.top
+
+
+@dataclass(slots=True)
+class Row:
+    origin: complex  # Its bottom left corner.
+    direction: complex  # Of length 1.
+    length: float
+    height: float
+    words: list[Word] = field(default_factory=list)  # As they are read.
+    is_guess: bool = False  # Nobody saw the words at this place.
+
+    def at(self, along: float, up: float = 0.5) -> complex:
+        return self.origin + self.direction * complex(along, up * self.height)
+
+    def middle_of(self, word: Word) -> complex:
+        return self.at((word.start + word.end) / 2)
+
+    def holds(self, point: complex) -> bool:
+        return Area(0, 0, self.length, self.height).holds((point - self.origin) / self.direction)
+
+    @property
+    def area(self) -> Area:
+        return Area.around(self.at(along, up) for along in (0, self.length) for up in (0, 1))
+
+    @property
+    def text(self) -> str:
+        return text_of(word.token for word in self.words)
+
+
+def tokens_of(text: str) -> list[Token]:
+    found = _TOKEN.findall(" " + _UNPRINTABLE.sub("", text))
+    return [Token(word, "\n" if "\n" in space else " " if space else "") for space, word in found]
+
+
+def text_of(tokens: Iterable[Token]) -> str:
+    return "".join(token.after + token.text for token in tokens).strip()
+
+
+def width_of(tokens: Sequence[Token]) -> int:
+    """In letters."""
+    text = text_of(tokens)
+    return len(text) + (0 if text.isascii() else sum(unicodedata.east_asian_width(each) in "WF" for each in text))
+
+
+def spread(tokens: Sequence[Token], start: float, end: float) -> list[Word]:
+    """Share the stretch out among them."""
+    if len(tokens) == 1:
+        return [Word(tokens[0], start, end)]
+    spans: dict[int, tuple[int, int]] = {}
+    done = 0
+    for index in words_from_left([token.text for token in tokens]):
+        done += bool(spans and (tokens[index].after or index == 0))
+        spans[index] = (done, done := done + width_of([tokens[index]]))
+    step = (end - start) / (done or 1)
+    return [Word(token, start + spans[n][0] * step, start + spans[n][1] * step) for n, token in enumerate(tokens)]

@@ -1,0 +1,28 @@
+from types import SimpleNamespace
+
+import pytest
+
+from olmwatch.model import AS_READ, Reading
+from olmwatch.outputs import pdf
+from olmwatch.outputs.materials import Materials
+from olmwatch.pages.prepare import prepare
+from olmwatch.settings.schema import Limits
+from tests.outputs.pdf.making import saved
+from tests.pages.conftest import desk, pool  # noqa: F401
+
+
+@pytest.fixture
+def searchable(desk):  # noqa: F811
+    """Makes the format of a file or a pikepdf document, with a result for each page, or None for one not picked."""
+
+    async def make(document, *results, password=None, **limits):
+        content = document if isinstance(document, bytes) else saved(document)
+        source, scratch = desk.spool(content)
+        prepared = await prepare(desk.pool, source, scratch, [password] if password else [], Limits())
+        pages = {number: result for number, result in enumerate(results, 1) if result}
+        materials = Materials(prepared, desk.pool, Limits(**limits), scratch, AS_READ)
+        files = await pdf.make(Reading("scan.pdf", "0" * 64, 0.0, "test", pages), materials)
+        path, note = files[".pdf"], files.get(".pdf.note.txt", b"").decode()
+        return SimpleNamespace(path=path, note=note, source=source, is_unchanged=path.read_bytes() == content)
+
+    return make

@@ -1,0 +1,95 @@
+"""Pages that have text already."""
+
+import pytest
+from pikepdf import Dictionary, Name
+
+from olmwatch.model import Flag, PageRef
+from olmwatch.outputs.pdf.existing import needs_layer
+from tests.outputs.pdf.making import INK, check, document, found, found_by_pdfium, lines, pixels, said, seen, typeset
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+TRUE = ("Our quarterly figures improved", "because shipping became cheaper", "during the unusually mild winter")
+SLIPPED = (TRUE[0], "because shlpping became cheaper", TRUE[2])
+SCRAMBLED = tuple("".join(chr(ord(letter) + 3) if "a" <= letter < "x" else letter for letter in each) for each in TRUE)
+PICTURED = ("Revenue doubled within seven northern regions",)
+TEXT = " ".join(TRUE)
+
+
+@pytest.mark.parametrize(
+    ("content", "text", "expected"),
+    [
+        (INK, TEXT, True),
+        (INK, "", False),
+        (typeset(*TRUE), rf"# {TEXT} \(\alpha \beta \gamma \delta \zeta\) ![A chart of four more words](a.png)", False),
+        (typeset(*SLIPPED, mode=3), TEXT, False),
+        (typeset(*SCRAMBLED), TEXT, True),
+        (typeset("Received 3 May"), TEXT, True),
+        (typeset(*TRUE * 5), f"{TEXT * 5} {PICTURED[0]}", True),
+    ],
+)
+async def test_a_layer_is_needed_if_a_search_would_miss_the_text(tmp_path, content, text, expected):
+    document(content).save(tmp_path / "a.pdf")
+    assert needs_layer(PageRef(tmp_path / "a.pdf", 1), text) is expected
+
+
+@pytest.mark.parametrize("content", [typeset(*TRUE), typeset(*SLIPPED, mode=3)])
+async def test_a_good_layer_leaves_the_file_as_it_is(searchable, content):
+    made = await searchable(document(content), seen(lines(*TRUE)))
+    assert (made.is_unchanged, made.note) == (True, "")
+
+
+async def test_our_own_layer_is_not_doubled(searchable):
+    first = await searchable(document(), seen(lines(*TRUE)))
+    assert (await searchable(first.path.read_bytes(), seen(lines(*TRUE)))).is_unchanged
+
+
+@pytest.mark.parametrize("mode", [0, 3])
+@pytest.mark.parametrize("printed", [lines(*SLIPPED, *PICTURED), []])
+async def test_a_mixed_page_gets_only_what_it_lacks(searchable, mode, printed):
+    made = await searchable(document(typeset(*TRUE, mode=mode)), said("\n\n".join([*TRUE, *PICTURED]), printed))
+    assert sorted(found_by_pdfium(made.path).split()) == sorted(" ".join([*TRUE, *PICTURED]).split())
+
+
+async def test_a_bad_invisible_layer_is_replaced_and_a_stamp_is_not_repeated(searchable):
+    content = typeset("Received today", top=40) + typeset(*SCRAMBLED, mode=3)
+    made = await searchable(document(content), seen([*lines("Received today", top=40), *lines(*TRUE)]))
+    assert found(made.path) == f"Received today {TEXT}"
+    assert pixels(made.path) == pixels(made.source)
+
+
+async def test_a_bad_layer_in_a_shared_form_goes_from_the_one_page_only(searchable):
+    pdf = document(b"/X Do", b"/X Do")
+    form = pdf.make_stream(INK + typeset(*SCRAMBLED, mode=3), Subtype=Name.Form, BBox=[0, 0, 600, 800])
+    pdf.Root.Pages.Resources.XObject = Dictionary(X=form)
+    made = await searchable(pdf, seen(lines(*TRUE)), None)
+    check(made.path)
+    assert (found(made.path, "-l", "1"), found(made.path, "-f", "2")) == (TEXT, " ".join(SCRAMBLED))
+    assert pixels(made.path) == pixels(made.source)
+
+
+async def test_visible_text_does_not_move_when_invisible_text_goes(searchable):
+    content = typeset(*SCRAMBLED, mode=3) + b"BT /F 10 Tf 60 99 Td 3 Tr (xxxx) Tj 0 Tr (shown) Tj ET"
+    made = await searchable(document(content), seen(lines(*TRUE)))
+    assert pixels(made.path) == pixels(made.source)
+
+
+async def test_a_doubtful_reading_replaces_no_sound_layer(searchable):
+    made = await searchable(document(typeset(*TRUE, mode=3)), seen(lines("inn Da 7in7"), flags=(Flag.LOW_CONFIDENCE,)))
+    assert set(TEXT.split()) <= set(found_by_pdfium(made.path).split())
+
+
+async def test_visible_text_with_a_wrong_mapping_stays_and_gets_the_right_one(searchable):
+    made = await searchable(document(typeset(*SCRAMBLED)), seen(lines(*TRUE)))
+    assert set(TEXT.split()) <= set(found(made.path).split())
+    assert TEXT in found_by_pdfium(made.path)
+    assert pixels(made.path) == pixels(made.source)
+
+
+async def test_what_a_form_field_says_is_not_copied_into_the_page(searchable):
+    pdf = document()
+    field = Dictionary(Subtype=Name.Widget, FT=Name.Tx, T="name", V="Changeable", Rect=[55, 660, 200, 684])
+    pdf.pages[0].Annots = [pdf.make_indirect(field)]
+    pdf.Root.AcroForm = Dictionary(Fields=pdf.pages[0].Annots)
+    made = await searchable(pdf, seen(lines("Printed label", "Changeable")))
+    assert found_by_pdfium(made.path) == "Printed label"
