@@ -6,7 +6,7 @@ from olmwatch.model import Flag
 
 RETRY_CAUSES = ("bad_reply", "rotation", "length", "loop", "error", "stalled", "busy", "server_down")
 PAGE_OUTCOMES = ("read", "reused", "blank", "fallback", "unreadable")
-STAGES = ("queue", "open", "render", "slot", "request", "deliver")
+STAGES = ("queue", "open", "render", "slot", "request", "finish", "deliver")
 
 # From a letter on a warm lane to an archive that waited out a weekend.
 _DOCUMENT_BUCKETS = (0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1800, 3600, 4 * 3600, 12 * 3600, 86400, 3 * 86400)

@@ -165,6 +165,7 @@ class PageResult:
     output_tokens: int = 0
     lines: tuple[PrintedLine, ...] = ()  # What the embedded engine saw, if it was asked, whoever made the text.
     disputes: tuple[Dispute, ...] = ()
+    is_excerpt: bool = False  # The engine was asked for less than the page's text, such as only its tables.
 
     @property
     def reusable(self) -> bool:

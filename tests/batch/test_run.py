@@ -197,3 +197,13 @@ def test_a_terminal_gets_a_bar_with_the_speed_and_the_time_left(olmwatch, server
     assert "Progress:" not in shown
     assert "Done: [bold]a.pdf" in shown
     assert shown.rindex("\x1b[?25l") < shown.rindex("\x1b[?25h") < shown.index("Documents  1 read")
+
+
+async def test_other_margins_give_other_results_without_another_request(batch, server, tmp_path):
+    body = "The harbour was dredged in spring, and larger ships have called ever since."
+    (tmp_path / "a.pdf").write_bytes(pdf_bytes(1, lines=[(365, "Annual report"), (240, body), (-365, "12")]))
+    server.say(1, 1, f"{body}\n\n12")
+    for margins, text in [("keep", f"Annual report\n\n{body}\n\n12"), ("drop", body), ("auto", f"{body}\n\n12")]:
+        await batch(tmp_path / "a.pdf", settings={"margins": margins})
+        assert (tmp_path / "out/a.md").read_text() == text
+    assert len(server.requests()) == 1

@@ -8,7 +8,7 @@ from olmwatch.doors import State
 from olmwatch.errors import SettingsError
 from olmwatch.ledger import Database, Ledger, Record
 from olmwatch.ledger.database import MIGRATIONS
-from olmwatch.model import Block, Box, Flag, PageResult
+from olmwatch.model import WHOLE_PAGE, Block, Box, Flag, PageResult
 
 RESULT = PageResult(
     "Grüße", "cpu", "m", (Flag.LOW_CONFIDENCE,), 90, (Block("Grüße", Box(0, 0.1, 0.5, 0.2), "line", 0.5),)
@@ -60,6 +60,27 @@ def test_a_migration_runs_once_and_keeps_what_was_stored(ledger, tmp_path):
             assert [tuple(row) for row in database.run("SELECT * FROM later")] == [("t",)]
     with pytest.raises(SettingsError, match="newer olmwatch"):
         Database(tmp_path)
+
+
+def test_a_ledger_of_the_first_format_opens_whole(tmp_path):
+    with contextlib.closing(Database(tmp_path, MIGRATIONS[:1])) as old:
+        old.run(
+            "INSERT INTO documents (token, door, name, arrived, size, state, sha256, openings, published, flagged, "
+            "file_flags) VALUES ('t', 'inbox', ?, 1.0, 10, 'reading', 'abc', 0, 0, 0, '')",
+            [b"caf\xe9/a.pdf"],
+        )
+        page = '{"text": "a", "engine": "cpu", "blocks": [{"text": "a", "box": [0, 0, 1, 1]}]}'
+        old.run("INSERT INTO pages VALUES ('abc', 'recipe', 1, NULL, 1.0, ?)", [page])
+    with contextlib.closing(Database(tmp_path)) as database:
+        ledger = Ledger(database)
+        assert ledger.documents.unfinished() == [record("t")]
+        assert ledger.pages.get("abc", "recipe", "t") == {1: PageResult("a", "cpu", blocks=(Block("a", WHOLE_PAGE),))}
+
+
+def test_a_column_that_a_newer_release_adds_does_not_trouble_a_running_one(ledger):
+    ledger.database.run("ALTER TABLE documents ADD COLUMN later TEXT NOT NULL DEFAULT ''")
+    ledger.documents.save(record("t"))
+    assert ledger.documents.get("t") == record("t")
 
 
 def test_a_migration_that_fails_changes_nothing(ledger, tmp_path):

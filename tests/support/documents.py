@@ -25,10 +25,10 @@ def printed_text(document, page):
     return f"Printed words of document {document} page {page}"
 
 
-def pdf_bytes(document, pages=1, *, rotate=0, blank=(), text_layer=True):
+def pdf_bytes(document, pages=1, *, rotate=0, blank=(), text_layer=True, lines=()):
     """A PDF whose pages are upright once turned `rotate` degrees counter-clockwise.
 
-    Without a text layer, the printed words are a picture.
+    Without a text layer, the printed words are a picture. `lines` take their place: (points above the centre, text).
     """
     kids = " ".join(f"{2 + 2 * page} 0 R" for page in range(1, pages + 1))
     objects = [
@@ -37,7 +37,7 @@ def pdf_bytes(document, pages=1, *, rotate=0, blank=(), text_layer=True):
         b"<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>",
     ]
     for page in range(1, pages + 1):
-        content = b"" if page in blank else _page_content(document, page, rotate, text_layer)
+        content = b"" if page in blank else _page_content(document, page, rotate, text_layer, lines)
         objects += [
             f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 {WIDTH} {HEIGHT}]"
             f"/Resources<</Font<</F 3 0 R>>>>/Contents {3 + 2 * page} 0 R>>".encode(),
@@ -72,6 +72,14 @@ def scan_bytes(lines, format="PDF"):  # noqa: A002
     return _saved(picture, format, dpi=150)
 
 
+def scanned(pdf):
+    """A picture of a PDF's first page, as a PDF."""
+    import pypdfium2
+
+    with pypdfium2.PdfDocument(pdf) as document:
+        return _saved(document[0].render(scale=2, grayscale=True).to_pil(), "PDF", dpi=144)
+
+
 def identify(png):
     """(document, page, degrees counter-clockwise that make it upright), or None if this is not one of our pages."""
     from PIL import Image
@@ -100,10 +108,11 @@ def _squares(document, page):
     return [centre for bit, centre in enumerate(CELLS) if code >> bit & 1]
 
 
-def _page_content(document, page, rotate, text_layer):
+def _page_content(document, page, rotate, text_layer, lines):
     squares = "".join(f"{x - SQUARE / 2} {y - SQUARE / 2} {SQUARE} {SQUARE} re\n" for x, y in _squares(document, page))
     words = printed_text(document, page)
     drawn = f"BT /F {WORDS_SIZE} Tf {WORDS_LEFT} {WORDS_BASELINE} Td ({words}) Tj ET" if text_layer else _inked(words)
+    drawn = "".join(f"BT /F 11 Tf {WORDS_LEFT} {y} Td ({text}) Tj ET\n" for y, text in lines) or drawn
     return f"{CLOCKWISE[rotate % 360]} {WIDTH // 2} {HEIGHT // 2} cm\n{squares}f\n{drawn}".encode()
 
 

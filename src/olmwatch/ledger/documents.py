@@ -35,6 +35,7 @@ class Record:
     file_flags: str = ""
     recipe: str | None = None
     suffix: str | None = None
+    flags: str = ""
 
 
 _COLUMNS = [field.name for field in fields(Record)]
@@ -79,7 +80,9 @@ class Documents:
         return len(self._db.run(f"DELETE FROM documents WHERE token IN ({old} LIMIT ?) RETURNING 1", [before, most]))
 
     def _where(self, condition: str, *values: object) -> list[Record]:
-        return [_record(row) for row in self._db.run(f"SELECT * FROM documents WHERE {condition}", values)]
+        # By name, since a newer release's `status` may add a column while this one is still running.
+        rows = self._db.run(f"SELECT {', '.join(_COLUMNS)} FROM documents WHERE {condition}", values)
+        return [_record(row) for row in rows]
 
 
 def _record(row: sqlite3.Row) -> Record:

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from olmwatch import names
 from olmwatch.ledger.database import Database
 from olmwatch.ledger.documents import Documents, Record
+from olmwatch.ledger.pages import FINISHED
 from olmwatch.model import Flag, PageResult
 
 STRIDE = 2000  # Rows that a search looks at before it lets the loop turn.
@@ -27,7 +28,7 @@ _FOUND = """
 """
 # Of several results for a page the last counts, in the same order as for the delivery.
 _PAGES = """
-    FROM pages WHERE sha256 = :sha256 AND recipe = :recipe AND (only_for IS NULL OR only_for = :token) {}
+    FROM pages WHERE sha256 = :sha256 AND recipe IN (:recipe, :finished) AND (only_for IS NULL OR only_for = :token) {}
     ORDER BY only_for IS NOT NULL, read_at
 """
 
@@ -64,4 +65,4 @@ class History:
 
 
 def _content(record: Record) -> dict[str, str | None]:
-    return {"sha256": record.sha256, "recipe": record.recipe, "token": record.token}
+    return {"sha256": record.sha256, "recipe": record.recipe, "finished": FINISHED, "token": record.token}

@@ -8,6 +8,7 @@ from olmwatch.ledger.database import Database
 from olmwatch.model import PageResult
 
 _RESULT = TypeAdapter(PageResult)
+FINISHED = "finished"  # In place of a recipe: the page as one document got it, if that is not as it was read.
 
 
 class Pages:
@@ -16,10 +17,13 @@ class Pages:
 
     def put(self, sha256: str, recipe: str, number: int, result: PageResult, token: str) -> None:
         stored = _RESULT.dump_json(result, exclude_defaults=True).decode()
-        only_for = None if result.reusable else token
+        only_for = None if result.reusable and recipe != FINISHED else token
         self._db.run(
             "INSERT INTO pages VALUES (?, ?, ?, ?, ?, ?)", [sha256, recipe, number, only_for, time.time(), stored]
         )
+
+    def forget_finished(self, token: str) -> None:
+        self._db.run("DELETE FROM pages WHERE only_for = ? AND recipe = ?", [token, FINISHED])
 
     def get(self, sha256: str, recipe: str, token: str) -> dict[int, PageResult]:
         """What this document may use. Its own results win, so that a repeated delivery is the same; then the latest."""

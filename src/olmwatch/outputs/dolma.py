@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import time
+from dataclasses import asdict
 from typing import Any
 
 from olmocr.version import VERSION as OLMOCR_VERSION
@@ -41,6 +42,7 @@ def document(reading: Reading) -> dict[str, Any]:
             "model": next((page.model for page in pages if page.engine == reading.engine), None),
             "page-engines": [page.engine for page in pages],
             "page-rotations": [page.rotation for page in pages],
+            "page-disputes": [[asdict(dispute) for dispute in page.disputes] for page in pages],
         },
         "attributes": {
             "pdf_page_numbers": [

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from olmwatch import names
 from olmwatch.doors import Content, Unnamed
 from olmwatch.model import Reading
-from olmwatch.outputs import blocks, boxes, dolma, markdown, pdf, text
+from olmwatch.outputs import blocks, boxes, dolma, markdown, pdf, review, text
 from olmwatch.outputs.materials import Materials
 
 
@@ -37,6 +37,8 @@ PLAIN = {name: each for name, each in FORMATS.items() if isinstance(each, Plain)
 async def make(reading: Reading, materials: Materials, wanted: Collection[str]) -> dict[str, Unnamed]:
     """Contents by suffix. The same reading always gives the same bytes."""
     files: dict[str, Unnamed] = {}
+    if wanted and any(page.flags for page in reading.pages.values()):
+        files[names.REVIEW_SUFFIX] = await asyncio.to_thread(review.render, reading)
     for name, each in FORMATS.items():
         if name in wanted:
             files |= await each(reading, materials)

@@ -57,8 +57,12 @@ class Page:
 
     async def run(self, job: Callable[..., T], *args: object) -> T:
         """Have a worker call `job(self.ref, *args)`."""
+        return await self.compute(job, self.ref, *args)
+
+    async def compute(self, job: Callable[..., T], *args: object) -> T:
+        """Have a worker call `job(*args)`, within the limits for a page."""
         try:
-            return await self._pool.run_twice(job, self.ref, *args, timeout=self._limits.page_seconds)
+            return await self._pool.run_twice(job, *args, timeout=self._limits.page_seconds)
         except (WorkerLost, MemoryError) as loss:
             cause = str(loss) or "it needs too much memory"
             raise PageUnreadable(f"page {self.ref.number} could not be drawn: {cause}") from loss

@@ -118,6 +118,7 @@ class Life:
         works.pace.document_counted(len(numbers))
         pages = await PageReading(works, self._reader, job, record, sha256, prepared, numbers).run()
         record.flagged = sum(bool(page.flags) for page in pages.values())
+        record.flags = " ".join(report.flags_of(pages))
         record.recipe, record.file_flags = self._reader.engine.recipe, " ".join(prepared.flags)
         self._summary = report.summary(pages)
         document.reading = reading = Reading(

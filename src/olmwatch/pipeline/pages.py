@@ -1,22 +1,28 @@
-"""Reading the pages of one document: each once, in order, as the window has room."""
+"""Reading the pages of one document: each once, in order, as the window has room. Then finishing them."""
 
+import asyncio
+import functools
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from olmwatch.concurrency import task_group
 from olmwatch.doors import Withdrawn
 from olmwatch.errors import DocumentError
 from olmwatch.ledger import Record
+from olmwatch.ledger.pages import FINISHED
 from olmwatch.model import Flag, PageResult
 from olmwatch.pages.page import Page
 from olmwatch.pages.prepare import Prepared
 from olmwatch.pipeline.backlog import Job
+from olmwatch.pipeline.finishing import Finishing
 from olmwatch.pipeline.reader import NOBODY
 from olmwatch.pipeline.readers import AnyReader
 from olmwatch.pipeline.works import Works
 
 # Each may have cost a worker, or a minute. With this many and no more that were read, the file itself is the trouble.
 MOST_UNDRAWABLE = 4
+TAKEN_OUT = "it has been taken out of the inbox"
 
 
 class PageReading:
@@ -38,28 +44,30 @@ class PageReading:
         self._sha256 = sha256
         self._prepared = prepared
         self._numbers = numbers
-        circle = job.document.door.circle
-        self._recipe = f"{reader.engine.recipe} for {circle}" if circle else reader.engine.recipe
-        self._results: dict[int, PageResult] = {}
+        self._results: dict[int, PageResult] = {}  # As they were read, until they have been finished.
         self._undrawable = 0
+        # Finishing may wait for the embedded engine, so it holds no place in the window, and has a bound of its own.
+        self._finishers = asyncio.Semaphore(works.readers.embedded.scheduler.window.size)
 
     async def run(self) -> dict[int, PageResult]:
-        numbers = self._numbers
-        async with self._works.content_lock(f"{self._sha256} {self._recipe} {self._document.door.pages}"):
-            if self._document.door.reuse:
-                known = self._works.ledger.pages.get(self._sha256, self._recipe, self._record.token)
-                for number in known.keys() & numbers:
-                    self._add(number, known[number], "reused")
+        numbers, pages = self._numbers, self._works.ledger.pages
+        reading = f"{self._sha256} {self._recipe(self._reader)} {self._document.door.pages}"
+        async with self._works.content_lock(reading), task_group() as self._finishing:
+            self._document.pages_read = 0
+            await self._write(lambda: pages.forget_finished(self._record.token))
+            known = self._known(self._reader)
+            for number in sorted(known.keys() & numbers):
+                self._add(number, known.pop(number), "reused")
             # Again if it stopped for a reason that the pages then in flight took away.
             while (unread := [number for number in numbers if number not in self._results]) and not self._should_stop:
                 await self._read(unread)
-        if self._is_hopeless:
-            raise DocumentError(
-                "has pages that cannot be drawn: it is damaged, or they need more time or memory than is allowed. "
-                "Scan or export it again."
-            )
-        if len(self._results) < len(numbers):
-            raise Withdrawn("it has been taken out of the inbox")
+            if self._is_hopeless:
+                raise DocumentError(
+                    "has pages that cannot be drawn: it is damaged, or they need more time or memory than is allowed. "
+                    "Scan or export it again."
+                )
+            if len(self._results) < len(numbers):
+                raise Withdrawn(TAKEN_OUT)
         return {n: replace(self._results[n], flags=self._results[n].flags + self._prepared.flags) for n in numbers}
 
     @property
@@ -83,27 +91,78 @@ class PageReading:
                 group.create_task(self._read_one(number)).add_done_callback(lambda _: window.leave(ticket))
 
     async def _read_one(self, number: int) -> None:
-        works, document = self._works, self._document
-        page = Page(works.pool, self._prepared.ref(number), works.limits)
-        result = await works.patience.until(
-            document, lambda: self._reader.read(page, self._job.ticket, self._record.name)
-        )
-
-        async def record() -> None:
-            works.ledger.pages.put(self._sha256, self._recipe, number, result, self._record.token)
-
-        await works.patience.until(document, record)
-        works.pace.page_read(time.monotonic())
-        for flag in result.flags + self._prepared.flags:
-            works.meters.flags.labels(flag).inc()
+        result = await self._read_with(self._reader, number)
         self._add(number, result, outcome(result))
+
+    async def _read_with(self, reader: AnyReader, number: int) -> PageResult:
+        page = self._page(number)
+        result = await self._works.patience.until(
+            self._document, lambda: reader.read(page, self._job.ticket, self._record.name)
+        )
+        await self._store(self._recipe(reader), number, result)
+        return result
 
     def _add(self, number: int, result: PageResult, how: str) -> None:
         self._results[number] = result
         self._undrawable += outcome(result) == "unreadable"
-        self._document.pages_read = len(self._results)
-        self._works.meters.pages.labels(self._record.door, self._reader.engine.name, how).inc()
+        self._finishing.create_task(self._finish(number, how))
+
+    async def _finish(self, number: int, how: str) -> None:
+        works, as_read = self._works, self._results[number]
+        finishing = Finishing(self._page(number), self._document.door, lambda: self._second_reading(number))
+        async with self._finishers:
+            with works.meters.stage_seconds.labels("finish").time():
+                result = await works.patience.until(self._document, lambda: finishing.of(as_read))
+        if (result.text, result.flags) != (as_read.text, as_read.flags):
+            await self._store(FINISHED, number, replace(result, lines=()))  # For the review page.
+        self._results[number] = result
+        self._document.pages_read += 1
+        works.meters.pages.labels(self._record.door, self._reader.engine.name, how).inc()
+        if how != "reused":
+            works.pace.page_read(time.monotonic())
+            for flag in result.flags + self._prepared.flags:
+                works.meters.flags.labels(flag).inc()
         self._job.backlog.review()
+
+    async def _second_reading(self, number: int) -> PageResult:
+        """The embedded engine's. It is kept like any other, so it is made once, whatever it is wanted for."""
+        if known := self._second_readings.pop(number, None):
+            return known
+        embedded, ticket = self._works.readers.embedded, self._job.ticket
+        await embedded.scheduler.window.enter(ticket)
+        try:
+            if self._document.origin.gone:
+                raise Withdrawn(TAKEN_OUT)
+            return await self._read_with(embedded, number)
+        finally:
+            embedded.scheduler.window.leave(ticket)
+
+    @functools.cached_property
+    def _second_readings(self) -> dict[int, PageResult]:
+        return self._known(self._works.readers.embedded)
+
+    def _known(self, reader: AnyReader) -> dict[int, PageResult]:
+        if not self._document.door.reuse:
+            return {}
+        return self._works.ledger.pages.get(self._sha256, self._recipe(reader), self._record.token)
+
+    def _recipe(self, reader: AnyReader) -> str:
+        circle = self._document.door.circle
+        return f"{reader.engine.recipe} for {circle}" if circle else reader.engine.recipe
+
+    def _page(self, number: int) -> Page:
+        return Page(self._works.pool, self._prepared.ref(number), self._works.limits)
+
+    async def _store(self, recipe: str, number: int, result: PageResult) -> None:
+        await self._write(
+            lambda: self._works.ledger.pages.put(self._sha256, recipe, number, result, self._record.token)
+        )
+
+    async def _write(self, change: Callable[[], None]) -> None:
+        async def step() -> None:
+            change()
+
+        await self._works.patience.until(self._document, step)
 
 
 def outcome(result: PageResult) -> str:

@@ -11,7 +11,7 @@ from loguru import logger
 from olmwatch import names
 from olmwatch.ledger import Record
 from olmwatch.meters import Meters
-from olmwatch.model import PageResult
+from olmwatch.model import Flag, PageResult
 from olmwatch.wording import count
 
 
@@ -33,17 +33,22 @@ def announcement(record: Record, source: str) -> bytes:
         "sha256": record.sha256,
         "pages": record.pages,
         "flagged_pages": record.flagged,
+        "flags": record.flags.split(),
         "error": record.error and names.one_line(record.error),
     }
     when = datetime.fromtimestamp(record.finished or 0, UTC).isoformat(timespec="seconds")
     return json.dumps({"type": f"document.{record.state}", "timestamp": when, "data": data}).encode()
 
 
+def flags_of(pages: Mapping[int, PageResult]) -> list[Flag]:
+    return list(dict.fromkeys(flag for page in pages.values() for flag in page.flags))
+
+
 def summary(pages: Mapping[int, PageResult]) -> str:
     doubtful = [number for number, page in pages.items() if page.flags]
     if not doubtful:
         return count(len(pages), "page")
-    flags = ", ".join(dict.fromkeys(flag for page in pages.values() for flag in page.flags))
+    flags = ", ".join(flags_of(pages))
     listed = ", ".join(map(str, doubtful[:8])) + (", ..." if len(doubtful) > 8 else "")
     return f"{count(len(pages), 'page')}; check page {listed} ({flags})"
 

@@ -21,7 +21,7 @@ from olmwatch.errors import Outage, SettingsError
 from olmwatch.intake import failures, looking
 from olmwatch.intake.ignore import Ignore
 from olmwatch.lanes.registry import Registry
-from olmwatch.ledger import Database, InboxRecord, Ledger
+from olmwatch.ledger import Database, InboxRecord, Ledger, Record
 from olmwatch.ledger.database import FILE_NAME
 from olmwatch.service import control
 from olmwatch.service.status import Status
@@ -145,8 +145,8 @@ class Office:
         overview.waiting += sum(inbox.waiting for inbox in service.inboxes) if service else 0
         overview.failed.sort(key=lambda note: -note.when)
         overview.flagged = [
-            Note(r.door, names.as_unicode(r.name), f"{r.flagged} of {r.pages} pages", r.finished or 0)
-            for r in self._ledger.documents.recently_flagged(MOST_FLAGGED)
+            Note(record.door, names.as_unicode(record.name), _doubts(record), record.finished or 0)
+            for record in self._ledger.documents.recently_flagged(MOST_FLAGGED)
         ]
         return overview
 
@@ -208,3 +208,7 @@ class Office:
             return asyncio.run(look())
         except TimeoutError:
             raise Outage(f"{tree.path} does not answer") from None
+
+
+def _doubts(record: Record) -> str:
+    return f"{record.flagged} of {record.pages} pages{record.flags and ': '}{record.flags.replace(' ', ', ')}"

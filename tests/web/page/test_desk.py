@@ -34,7 +34,7 @@ def tree(tmp_path):
 
 
 def test_every_flag_and_state_of_a_lane_has_plain_words():
-    assert set(words.FLAGS) == set(Flag)
+    assert len({words.flag(flag) for flag in Flag}) == len(Flag)
     assert set(words.LANE_STATES) == set(LaneState)
 
 

@@ -79,6 +79,7 @@ class SuryaEngine:
             model=asker.used[0].model,
             flags=tuple(flag for flag, applies in doubts.items() if applies),
             blocks=tuple(replace(b, html=each.html, text=each.text) for b, each in zip(blocks, wordings, strict=True)),
+            is_excerpt=self._settings.mode in ("table", "layout"),
             input_tokens=sum(reply.input_tokens for reply in asker.used),
             output_tokens=sum(reply.output_tokens for reply in asker.used),
         )

@@ -9,24 +9,10 @@ from olmwatch.intake.failures import Failure
 from olmwatch.lanes.lane import LaneState
 from olmwatch.ledger import Record
 from olmwatch.model import Flag
+from olmwatch.outputs.review import SENTENCES
 from olmwatch.service.status import DocumentStatus, LaneStatus
 from olmwatch.wording import duration
 
-FLAGS = {
-    Flag.FALLBACK: "The usual engine could not read this page, so a simpler method was used. Check it all.",
-    Flag.CRASHED_SERVER: "This page makes the model's server crash.",
-    Flag.CUT_SHORT: "The text stops early. The end of the page may be missing.",
-    Flag.BLOCK_MISSING: "A part of this page could not be read, and is missing from the text.",
-    Flag.ROTATION_UNSURE: "It was not clear which way up this page is. The text may be wrong.",
-    Flag.LOW_CONFIDENCE: "The print was hard to make out. Check names and numbers.",
-    Flag.SCRIPT_NOT_READABLE: "Some of the writing seems to be in a script that this engine cannot read.",
-    Flag.UNREADABLE: "Nothing could be read from this page.",
-    Flag.FILE_DAMAGED: "The file is damaged, so pages or parts of them may be missing.",
-    Flag.XFA_FORM: "This is a form that only Adobe's reader shows. What was filled in may be missing.",
-    Flag.TEXT_MISSING: "Something that is on the page seems to be missing from the text.",
-    Flag.TEXT_NOT_ON_PAGE: "The text has a passage that does not seem to be on the page.",
-    Flag.NUMBERS_DIFFER: "A number in the text differs from the one on the page.",
-}
 LANE_STATES = {
     LaneState.LOADING: "Loading the model",
     LaneState.READY: "Ready",
@@ -36,7 +22,7 @@ LANE_STATES = {
 
 
 def flag(flag: Flag) -> str:
-    return FLAGS.get(flag) or f"This page is in doubt: {flag.replace('_', ' ')}."
+    return SENTENCES[flag]
 
 
 def lane_state(lane: LaneStatus) -> str:

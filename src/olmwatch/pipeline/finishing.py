@@ -1,0 +1,101 @@
+"""What is done with a page after its engine has read it: margins, checks, and the positions for a searchable PDF.
+
+Each may need to know what is printed where. That comes from the PDF's text layer if it is sound, and else from the
+embedded engine. No model is asked anything.
+"""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import replace
+
+from loguru import logger
+
+from olmwatch.doors import Door
+from olmwatch.engines import cpu
+from olmwatch.errors import PageError
+from olmwatch.model import Block, Dispute, Margin, PageRef, PageResult, PrintedLine
+from olmwatch.pages.page import Page
+from olmwatch.pages.pool import ByName
+from olmwatch.pipeline.reader import NOBODY, TEXT_LAYER
+
+Lines = Sequence[PrintedLine]
+
+_layer_lines: Callable[[PageRef], Lines] = ByName("olmwatch.pages.layer_lines:layer_lines")
+_against_layer: Callable[[PageRef, str], tuple[Dispute, ...] | None] = ByName("olmwatch.checks.page:against_layer")
+_against_ocr: Callable[[str, Lines], tuple[Dispute, ...]] = ByName("olmwatch.checks.page:against_ocr")
+_needs_layer: Callable[[PageRef, str], bool] = ByName("olmwatch.outputs.pdf.existing:needs_layer")
+_restored: Callable[[str, Lines], str] = ByName("olmwatch.pipeline.margins:restored")
+_without_lines: Callable[[str, Lines], str] = ByName("olmwatch.pipeline.margins:without_lines")
+_without_blocks: Callable[[str, Sequence[Block]], str] = ByName("olmwatch.pipeline.margins:without_blocks")
+
+
+class Finishing:
+    """Of one page. `second_reading` gives the embedded engine's, and is called at most once."""
+
+    def __init__(self, page: Page, door: Door, second_reading: Callable[[], Awaitable[PageResult]]) -> None:
+        self._page = page
+        self._finish = door.finish
+        self._wants_positions = "pdf" in door.formats
+        self._second_reading = second_reading
+        self._seen: tuple[PrintedLine, ...] | None = None
+
+    async def of(self, result: PageResult) -> PageResult:
+        """Only an Outage stops it."""
+        if result.engine == cpu.NAME:
+            self._seen = result.lines
+        # The check sees the most text that there will have been, so that a margin is never missed for being dropped.
+        steps: list[tuple[bool, Callable[[PageResult], Awaitable[PageResult]]]] = [
+            (self._finish.margins == "keep" and not result.blocks, self._with_margins),
+            (self._finish.check != "off" and _is_a_models_whole_page(result), self._checked),
+            (self._finish.margins == "drop", self._without_margins),
+            (self._wants_positions, self._with_positions),
+        ]
+        for applies, step in steps if result.engine != NOBODY else ():
+            with self._unless_it_cannot_be_opened():
+                result = await step(result) if applies else result
+        return result if self._wants_positions else replace(result, lines=())  # They outweigh the text.
+
+    async def _with_margins(self, result: PageResult) -> PageResult:
+        """For an engine that gives no blocks. Those that do give their headers and footers too."""
+        return replace(result, text=await self._page.compute(_restored, result.text, await self._printed()))
+
+    async def _checked(self, result: PageResult) -> PageResult:
+        disputes = await self._page.run(_against_layer, result.text)
+        if disputes is None and self._finish.check == "full":
+            disputes = await self._page.compute(_against_ocr, result.text, await self._seen_by_ocr())
+        if not disputes:
+            return result
+        flags = dict.fromkeys([*result.flags, *(dispute.flag for dispute in disputes)])
+        return replace(result, flags=tuple(flags), disputes=disputes)
+
+    async def _without_margins(self, result: PageResult) -> PageResult:
+        if not result.blocks:
+            return replace(result, text=await self._page.compute(_without_lines, result.text, await self._printed()))
+        body = tuple(block for block in result.blocks if block.label not in tuple(Margin))
+        return replace(result, text=await self._page.compute(_without_blocks, result.text, result.blocks), blocks=body)
+
+    async def _with_positions(self, result: PageResult) -> PageResult:
+        if result.lines or not await self._page.run(_needs_layer, result.text):
+            return result
+        return replace(result, lines=await self._seen_by_ocr())
+
+    async def _printed(self) -> Lines:
+        return await self._page.run(_layer_lines) or await self._seen_by_ocr()
+
+    async def _seen_by_ocr(self) -> tuple[PrintedLine, ...]:
+        if self._seen is None:
+            self._seen = (await self._second_reading()).lines
+        return self._seen
+
+    @contextlib.contextmanager
+    def _unless_it_cannot_be_opened(self) -> Iterator[None]:
+        """The engine has read the page, and its text is worth more than any of these steps."""
+        try:
+            yield
+        except PageError as error:
+            logger.debug(f"{self._page.ref} was left as its engine read it: {error}")
+
+
+def _is_a_models_whole_page(result: PageResult) -> bool:
+    """The others were made by the very readers that a check would ask."""
+    return result.engine not in (cpu.NAME, TEXT_LAYER) and not result.is_excerpt

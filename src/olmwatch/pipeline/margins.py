@@ -1,0 +1,108 @@
+"""Putting headers and footers into a page's text, and taking them out. Pure, and run in a worker."""
+
+import re
+from collections.abc import Sequence
+
+from rapidfuzz import fuzz
+
+from olmwatch.checks.words import key, plain, words
+from olmwatch.model import Block, Margin, PrintedLine
+
+ALIKE = 85  # Of 100. Two readers of one line agree at least this well.
+DISTINCTIVE = 8  # Fewer letters and digits than this occur in any text by chance.
+EDGE_LINES = 2  # So they count as present only among this many first or last lines.
+BAND = 0.15  # Of the page's height. A letterhead is too rich to pass for a running head, but models drop it as one.
+LEVEL = 0.02  # Lines this close in height stand side by side.
+
+
+def restored(text: str, lines: Sequence[PrintedLine]) -> str:
+    """The text with what it lacks of the lines at the top and the bottom of the page."""
+    reading, depths = _Reading(text), _depths(lines)
+    present = [reading.has(line.text) for line in lines]
+    body = [depth for line, depth, has in zip(lines, depths, present, strict=True) if has and not line.margin]
+    top, bottom = min(min(body, default=1.0) + LEVEL, BAND), max(max(body, default=0.0) - LEVEL, 1 - BAND)
+    lacking: dict[Margin | None, list[str]] = {Margin.HEADER: [], Margin.FOOTER: [], None: []}
+    for line, depth, has in zip(lines, depths, present, strict=True):
+        outside = Margin.HEADER if depth < top else Margin.FOOTER if depth > bottom else None
+        if not has:
+            lacking[line.margin or (outside if len(_key(line.text)) >= DISTINCTIVE else None)].append(line.text)
+    return "\n\n".join(filter(None, [*lacking[Margin.HEADER], text, *lacking[Margin.FOOTER]]))
+
+
+def without_lines(text: str, lines: Sequence[PrintedLine]) -> str:
+    """The text without those of its first and last lines that are in the page's margins."""
+    rows = text.split("\n")
+    unused = sorted((letters for line in lines if line.margin and (letters := _key(line.text))), key=len, reverse=True)
+    for end in (0, -1):
+        while rows and (not rows[end].strip() or _use_up(rows[end], unused)):
+            del rows[end]
+    return "\n".join(rows)
+
+
+def without_blocks(text: str, blocks: Sequence[Block]) -> str:
+    """The text without the paragraphs that its engine labelled as headers and footers."""
+    paragraphs = text.split("\n\n")
+    keys = [_key(paragraph) or paragraph for paragraph in paragraphs]
+    for block in blocks:
+        for part in block.text.split("\n\n") if block.label in tuple(Margin) else ():
+            if places := [place for place, letters in enumerate(keys) if letters == (_key(part) or part)]:
+                place = places[0 if block.label == Margin.HEADER else -1]
+                del paragraphs[place], keys[place]
+    return "\n\n".join(paragraphs)
+
+
+class _Reading:
+    def __init__(self, text: str) -> None:
+        rows = [row for row in text.split("\n") if row.strip()]
+        self._key = _key(text)
+        self._numbers = set(_numbers(text))
+        self._edges = [_spaced(row) for row in rows[:EDGE_LINES] + rows[-EDGE_LINES:]]
+
+    def has(self, line: str) -> bool:
+        letters = _key(line)
+        if len(letters) < DISTINCTIVE:
+            return not letters or any(_spaced(line) in edge for edge in self._edges)
+        # "Invoice 2024-117" is much like "invoice 2024-116", and is just what must not be lost.
+        return letters in self._key or (
+            len(letters) <= len(self._key)
+            and self._numbers.issuperset(_numbers(line))
+            and bool(fuzz.partial_ratio(letters, self._key, score_cutoff=ALIKE))
+        )
+
+
+def _use_up(row: str, unused: list[str]) -> bool:
+    """Whether the row is made of these margin lines, which are then struck off. A model joins those that are level."""
+    whole = rest = _key(row)
+    used = []
+    for letters in unused:
+        if letters in rest:
+            rest = rest.replace(letters, "", 1)
+            used.append(letters)
+    if rest:
+        used = [letters for letters in unused if fuzz.ratio(letters, whole) >= ALIKE][:1]
+    for letters in used:
+        unused.remove(letters)
+    return bool(used)
+
+
+def _depths(lines: Sequence[PrintedLine]) -> list[float]:
+    """How far down the page each line is, from 0 to 1, for somebody who has turned it upright."""
+    if not lines:
+        return []
+    longest = max(lines, key=lambda line: len(line.text))
+    down = [bottom - top for bottom, top in zip(longest.bottom_left, longest.top_left, strict=True)]
+    axis = int(abs(down[1]) > abs(down[0]))
+    middles = [(line.top_left[axis] + line.bottom_right[axis]) / 2 for line in lines]
+    return middles if down[axis] > 0 else [1 - middle for middle in middles]
+
+
+def _spaced(text: str) -> str:
+    return f" {' '.join(map(key, words(plain(text).text)))} "
+
+
+def _key(markdown: str) -> str:
+    return key(plain(markdown).text)
+
+
+def _numbers(text: str) -> list[str]:
+    return re.findall(r"\d+", text)
