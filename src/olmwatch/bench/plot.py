@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 
+from olmwatch import names
 from olmwatch.bench.report import KIND, CaseReport
 
 PANEL_WIDTH, PANEL_HEIGHT = 470, 330
@@ -67,4 +68,4 @@ def _panel(case: CaseReport, series: Mapping[str, Sequence[float]]) -> Iterator[
 
 
 def _text(x: float, y: float, words: str, attributes: str) -> str:
-    return f'<text x="{x}" y="{y}" {attributes}>{escape(words)}</text>'
+    return f'<text x="{x}" y="{y}" {attributes}>{escape(names.one_line(words))}</text>'
