@@ -182,6 +182,7 @@ class Reading:
     arrived: float
     engine: str
     pages: Mapping[int, PageResult]  # By number, in order. All of them, unless some were picked.
+    page_markers: bool = False  # Whether its Markdown says where each page begins.
 
     @property
     def text(self) -> str:

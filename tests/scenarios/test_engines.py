@@ -55,7 +55,7 @@ def test_each_inbox_is_read_by_its_own_engine_on_its_own_lane(watch, model_serve
     daemon = watch(config=config, **nvml.machine({}, {"name": "Tesla T4", "capability": (7, 5)}))
     daemon.drop("a.png", collage(1, range(11, 17)))
 
-    assert daemon.text("a") == f"# Title\n\n{model_text(16, 1)}"
+    assert daemon.text("a") == f"# Title\n\n![](a.assets/page-1-figure-1.png)\n\n{model_text(16, 1)}"
     for result, text in {"usual/outbox/b.md": model_text(2, 1), "other/outbox/c.md": "Theirs."}.items():
         daemon.until((tmp_path / result).exists, result)
         assert (tmp_path / result).read_text() == text
@@ -71,7 +71,14 @@ def test_each_inbox_is_read_by_its_own_engine_on_its_own_lane(watch, model_serve
     assert flags_of(launch).items() >= (wanted | {"--gpu-memory-utilization": "0.85", "--dtype": "float16"}).items()
     assert (launch.env["CUDA_VISIBLE_DEVICES"], "--speculative-config" in launch.argv) == ("1", False)
 
-    assert files(daemon.outbox) == ["a.blocks.json", "a.boxes-1.png", "a.json", "a.md", "a.txt"]
+    assert files(daemon.outbox) == [
+        "a.assets/page-1-figure-1.png",
+        "a.blocks.json",
+        "a.boxes-1.png",
+        "a.json",
+        "a.md",
+        "a.txt",
+    ]
     assert (daemon.outbox / "a.txt").read_text() == f"Title\n{model_text(16, 1)}\n"
     [page] = json.loads((daemon.outbox / "a.blocks.json").read_text())["pages"]
     assert [(block["order"], block["label"]) for block in page["blocks"]] == [

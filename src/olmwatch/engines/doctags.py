@@ -8,7 +8,7 @@ A reply may break off or leave tags unpaired, so no tree is built: an opening ta
 import re
 from dataclasses import dataclass, field
 
-from olmwatch.engines import otsl
+from olmwatch.engines import otsl, picture_notes
 from olmwatch.model import Block, Box
 
 GRID = 500  # Locations are given in 500ths of the picture's width and height.
@@ -166,8 +166,7 @@ def _join(elements: list[_Element]) -> str:
 def _markdown(element: _Element) -> str:
     text = element.text
     if element.label == "picture":
-        note = f"<!-- picture: {element.kind} -->" if element.kind else "<!-- picture -->"
-        return f"{note}\n\n{_prose(text)}".strip()
+        return f"{picture_notes.note(element.kind)}\n\n{_prose(text)}".strip()
     if not text:
         return ""
     match element.label:

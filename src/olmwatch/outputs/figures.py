@@ -1,11 +1,91 @@
 """name.assets/: the figures that name.md links to."""
 
 import re
-from pathlib import PurePosixPath
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from loguru import logger
 
 from olmwatch import names
+from olmwatch.concurrency import task_group
+from olmwatch.engines import picture_notes
+from olmwatch.errors import PageUnreadable
+from olmwatch.model import WHOLE_PAGE, PageRef, PageResult, Reading
+from olmwatch.outputs.boxes import AT_ONCE
+from olmwatch.outputs.disarm import Mention
+from olmwatch.outputs.materials import Materials
+from olmwatch.pages.page import Page
+from olmwatch.pages.places import Guess, Place
+from olmwatch.pages.pool import ByName
+
+MOST_ON_A_PAGE, MOST_FILES, MOST_BYTES = 24, 2000, 512 << 20
 
 _NAME = re.compile(r"page-[0-9]+-figure-[0-9]+\.png")
+_COORDINATES = re.compile(r"page(?:_[0-9]+)?_([0-9]{1,5})_([0-9]{1,5})_([0-9]{1,5})_([0-9]{1,5})\.png")
+_crop: Callable[[PageRef, Mapping[Place, Path], int | None], int] = ByName("olmwatch.pages.cutouts:crop")
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    page: int
+    mention: Mention
+    place: Place
+
+
+def place(page: PageResult, text: str, mention: Mention) -> Place:
+    """Where the figure is that the page's text mentions. If nothing says so, the whole page shows it at least."""
+    if mention.target is None:
+        notes = [found.start() for found in picture_notes.NOTE.finditer(text)]
+        boxes = [block.box for block in page.blocks if block.label in picture_notes.LABELS]
+        box = dict(zip(notes, boxes, strict=True)).get(mention.offset) if len(notes) == len(boxes) else None
+        return Place(box or WHOLE_PAGE, page.rotation)
+    link = f"{mention.description}]({mention.target})"
+    strips = [block.box for block in page.blocks if block.label == "page" and link in block.text]
+    found = _COORDINATES.fullmatch(mention.target)
+    guess = Guess(*map(int, found.groups())) if found else None
+    return Place(strips[0] if len(strips) == 1 else WHOLE_PAGE, page.rotation, guess)
+
+
+async def cut_out(
+    figures: Sequence[Figure], reading: Reading, materials: Materials
+) -> tuple[dict[Figure, str], dict[str, Path]]:
+    """The suffix of each figure that has a file, and the files by suffix."""
+    planned = _planned(figures, digits=len(str(materials.pdf.pages)))
+
+    def path(suffix: str) -> Path:
+        return materials.scratch / PurePosixPath(suffix).name
+
+    async def crop(number: int) -> int:
+        page = Page(materials.pool, materials.pdf.ref(number), materials.limits)
+        paths = {where: path(suffix) for where, suffix in planned[number].items()}
+        try:
+            return await page.run(_crop, paths, materials.picture_size)
+        except PageUnreadable as error:
+            logger.debug(f"{reading.source}: {error}")
+            return 0
+
+    waiting = list(planned)
+    sizes: dict[int, int] = {}
+    while waiting and sum(sizes.values()) < MOST_BYTES:  # In rounds, so that a repeat stops at the same page.
+        async with task_group() as group:
+            tasks = {number: group.create_task(crop(number)) for number in waiting[:AT_ONCE]}
+        sizes |= {number: task.result() for number, task in tasks.items()}
+        del waiting[:AT_ONCE]
+    made = {each: suffix for each in figures if sizes.get(each.page) and (suffix := planned[each.page].get(each.place))}
+    return made, {suffix: path(suffix) for suffix in made.values()}
+
+
+def _planned(figures: Sequence[Figure], digits: int) -> dict[int, dict[Place, str]]:
+    """Suffixes by page and place. Figures in the same place share a file."""
+    planned: defaultdict[int, dict[Place, str]] = defaultdict(dict)
+    files = 0
+    for figure in figures:
+        if files < MOST_FILES and figure.place not in (page := planned[figure.page]) and len(page) < MOST_ON_A_PAGE:
+            page[figure.place] = f"{names.ASSETS_SUFFIX}/page-{figure.page:0{digits}}-figure-{len(page) + 1}.png"
+            files += 1
+    return dict(planned)
 
 
 def is_figure(path: PurePosixPath) -> bool:

@@ -29,9 +29,11 @@ FORMATS: dict[str, Callable[[Reading, Materials], Awaitable[Mapping[str, Unnamed
     "blocks": Plain(".blocks.json", blocks.render),
     "text": Plain(".txt", text.render),
     "json": Plain(".json", dolma.render),
-    "markdown": Plain(".md", markdown.render),
+    "markdown": markdown.make,
 }
+# What can be printed. Markdown is then without its figures.
 PLAIN = {name: each for name, each in FORMATS.items() if isinstance(each, Plain)}
+PLAIN["markdown"] = Plain(".md", markdown.render)
 
 
 async def make(reading: Reading, materials: Materials, wanted: Collection[str]) -> dict[str, Unnamed]:

@@ -16,3 +16,4 @@ class Materials:
     limits: Limits
     scratch: Path  # A folder that lasts until the document has been delivered.
     finish: Finish
+    picture_size: int | None = None  # Of the pictures that the engine was shown.

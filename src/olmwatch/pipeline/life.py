@@ -121,12 +121,18 @@ class Life:
         record.flags = " ".join(report.flags_of(pages))
         record.recipe, record.file_flags = self._reader.engine.recipe, " ".join(prepared.flags)
         self._summary = report.summary(pages)
-        document.reading = reading = Reading(
-            document.origin.source, sha256, record.arrived, self._reader.engine.name, pages
-        )
+        source, markers = document.origin.source, document.door.finish.page_markers
+        document.reading = reading = Reading(source, sha256, record.arrived, self._reader.engine.name, pages, markers)
         if gate:
             gate.after_reading(reading)
-        materials = Materials(prepared, works.pool, works.limits, self._space.scratch, document.door.finish)
+        materials = Materials(
+            prepared,
+            works.pool,
+            works.limits,
+            self._space.scratch,
+            document.door.finish,
+            self._reader.engine.picture_size,
+        )
         return await self._step(lambda: formats.make(reading, materials, document.door.formats))
 
     async def _claim(self) -> str:

@@ -29,7 +29,7 @@ async def test_blocks_keep_their_label_box_and_order_and_pictures_are_not_read(s
     server.answer(10, 1, "layout", layout(labels))
     server.answer(11, 1, "block", "```html\n<h1>Title</h1>\n```")
     result = await surya(collage(10, [11, 12, 13]))
-    assert result.text == f"{model_text(13, 1)}\n\n# Title"
+    assert result.text == f"{model_text(13, 1)}\n\n<!-- picture -->\n\n# Title"
     assert [(block.label, block.box, block.text, block.confidence) for block in result.blocks] == [
         ("text", Box(0.5, 0, 0.75, 0.25), model_text(13, 1), 0.9),
         ("picture", Box(0.25, 0, 0.5, 0.25), "", 0.9),
@@ -80,7 +80,7 @@ async def test_a_full_page_is_one_request_and_text_on_empty_paper_is_dropped(sur
     blocks = [("Text", PLACES[0], "<p><math>x</math></p>"), ("Text", EMPTY_PLACE, "made up"), ("Image", PLACES[1], "a")]
     server.answer(50, 1, "page", page(blocks))
     result = await surya(collage(50, [51, 52]), {"mode": "full_page", "math": False})
-    assert (result.text, [block.label for block in result.blocks]) == ("x", ["text", "picture"])
+    assert (result.text, [block.label for block in result.blocks]) == ("x\n\n<!-- picture -->", ["text", "picture"])
     assert sent(server, 50, "max_tokens") == [("page", 12_288)]
 
 
@@ -94,7 +94,7 @@ async def test_a_full_page_that_is_cut_short_is_read_block_by_block(surya, serve
 async def test_a_complex_block_is_passed_over_but_not_in_silence(surya, server):
     server.answer(15, 1, "layout", layout([("Text", PLACES[0]), ("Complex-Block", PLACES[1])]))
     result = await surya(collage(15, [16, 17]))
-    assert (result.text, result.flags) == (model_text(16, 1), ("block_missing",))
+    assert (result.text, result.flags) == (f"{model_text(16, 1)}\n\n<!-- picture -->", ("block_missing",))
 
 
 async def test_the_largest_picture_leaves_room_for_its_answer(surya, server):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from olmwatch.concurrency import task_group
+from olmwatch.engines import picture_notes
 from olmwatch.engines.protocol import Chat
 from olmwatch.engines.surya import facts, markup, replies
 from olmwatch.engines.surya.asking import LONGEST_ANSWER, Asker, Picture, Question
@@ -73,8 +74,9 @@ class SuryaEngine:
             Flag.LOW_CONFIDENCE: not blocks and self._settings.mode != "table",  # A blank page never gets here.
         }
         wordings = await asyncio.to_thread(lambda: [markup.wording(b.html, self._settings.math) for b in blocks])
+        parts = [_note(block) or each.markdown for block, each in zip(blocks, wordings, strict=True)]
         return PageResult(
-            text="\n\n".join(each.markdown for each in wordings if each.markdown),
+            text="" if self._settings.mode == "layout" else "\n\n".join(filter(None, parts)),
             engine=self.name,
             model=asker.used[0].model,
             flags=tuple(flag for flag, applies in doubts.items() if applies),
@@ -169,6 +171,11 @@ class _Reading:
         prose = [region.box for region in regions if region.label in facts.PROSE]
         empty = dict(zip(prose, await self._page.run(_are_empty, dpi, prose, margin), strict=True)) if prose else {}
         return [region.label not in facts.PROSE or not empty[region.box] for region in regions]
+
+
+def _note(block: Block) -> str:
+    kind = block.label if block.label in ("figure", "diagram") else ""
+    return picture_notes.note(kind) if block.label in picture_notes.LABELS else ""
 
 
 def _widened(table: Block) -> Block:

@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import BaseModel, Field
 
 from olmwatch.model import Flag, PageResult, Reading
+from olmwatch.outputs import markdown
 
 
 class ResultBlock(BaseModel):
@@ -16,7 +17,7 @@ class ResultBlock(BaseModel):
 
 class ResultPage(BaseModel):
     number: int = Field(description="From 1.")
-    text: str
+    text: str = Field(description="As the engine wrote it, with any links or HTML. Not safe to render.")
     engine: str = Field(description="What made the text. It differs from the document's on a page that fell back.")
     flags: list[Flag] = Field(description="Why the page may be wrong or incomplete. Empty when nothing is in doubt.")
     rotation: int = Field(description="Degrees counter-clockwise that the page was turned before it was read.")
@@ -38,11 +39,12 @@ class ResultPage(BaseModel):
 
 
 class Result(BaseModel):
-    markdown: str = Field(description="The text of all pages.")
+    markdown: str = Field(description="The text of all pages, safe to render. Figures are only described.")
     engine: str
     pages: list[ResultPage]
 
 
 def as_json(reading: Reading) -> bytes:
     pages = [ResultPage.of(number, page) for number, page in reading.pages.items()]
-    return Result(markdown=reading.text, engine=reading.engine, pages=pages).model_dump_json().encode()
+    text = markdown.render(reading).decode()
+    return Result(markdown=text, engine=reading.engine, pages=pages).model_dump_json().encode()
