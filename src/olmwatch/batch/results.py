@@ -19,7 +19,7 @@ from olmwatch.batch.storage import Out
 from olmwatch.disk.threads import in_thread
 from olmwatch.doors import Content, Document, State
 from olmwatch.errors import SettingsError
-from olmwatch.outputs import content, figures, formats
+from olmwatch.outputs import content, figures, formats, pdf
 from olmwatch.wording import count
 
 LONGEST_SUFFIX = ".json"  # Of the usual ones. A name that is too long for another is shortened again.
@@ -36,8 +36,14 @@ class Results:
     def without_results(self, inputs: Sequence[Input]) -> list[Input]:
         """--out may lie within a source, and so may that of another run, whose figures are known by their names."""
         entries = self._manifest.entries.values()
-        ours = {f"{self._out.location}/{path}" for entry in entries for path in (*entry.files, *entry.left)}
-        return [each for each in inputs if each.found.location not in ours and not figures.is_figure(each.name)]
+        ours = {f"{self._out.location}/{path}": entry for entry in entries for path in (*entry.files, *entry.left)}
+
+        def is_result(each: Input) -> bool:
+            entry = ours.get(each.found.location)
+            # A scanner may have put a new document under the name of a searchable PDF.
+            return entry is not None and (each.name.suffix != pdf.SUFFIX or sha256_of(each) in entry.ours)
+
+        return [each for each in inputs if not is_result(each) and not figures.is_figure(each.name)]
 
     async def left_to_do(self, inputs: Sequence[Input], keep_better: bool) -> list[Input]:
         """With `keep_better`, what another engine made of a source stands, even if it is not all that is asked for."""

@@ -48,13 +48,13 @@ async def to_folder(order: Order, out: str, settings: Settings, choose: Choose, 
     places, meters = Places(LocalStorage(Access(settings.mode, settings.group))), Meters()
     storage = places.of(out)
     location = storage.absolute(out)
-    inputs = await _find(order, places, settings)  # Before --out is made, in case a source is misspelt.
+    found = await _find(order, places, settings)  # Before --out is made, in case a source is misspelt.
     with state_for(location, order.state, settings.keep_text_days) as state:
         folder = await in_thread(lambda: storage.out(location, state))
         manifest = Manifest(folder)
         await manifest.load()
         results = Results(folder, manifest)
-        inputs = results.without_results(inputs)
+        inputs = await in_thread(lambda: results.without_results(found))
         async with session.opened(settings, await choose(settings, meters), meters, state) as batch:
             engine = batch.reader.engine
             results.settings = {

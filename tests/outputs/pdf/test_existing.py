@@ -4,7 +4,7 @@ import pytest
 from pikepdf import Dictionary, Name
 
 from olmwatch.model import Flag, PageRef
-from olmwatch.outputs.pdf.existing import needs_layer
+from olmwatch.outputs.pdf.existing import needs_layer, terms
 from tests.outputs.pdf.making import INK, check, document, found, found_by_pdfium, lines, pixels, said, seen, typeset
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -49,6 +49,16 @@ async def test_our_own_layer_is_not_doubled(searchable):
 async def test_a_mixed_page_gets_only_what_it_lacks(searchable, mode, printed):
     made = await searchable(document(typeset(*TRUE, mode=mode)), said("\n\n".join([*TRUE, *PICTURED]), printed))
     assert sorted(found_by_pdfium(made.path).split()) == sorted(" ".join([*TRUE, *PICTURED]).split())
+
+
+async def test_words_without_a_place_keep_clear_of_the_pages_own(searchable):
+    made = await searchable(document(typeset(*TRUE * 12, top=35)), said("\n".join([*PICTURED, *TRUE * 12])))
+    assert found(made.path).count(TEXT) == 12
+    assert PICTURED[0] in found(made.path)
+
+
+async def test_persian_is_the_same_however_it_is_set():
+    assert terms("شبکه\u200cهای استفاده") == terms("شبکههاي اسـتفاده")
 
 
 async def test_a_bad_invisible_layer_is_replaced_and_a_stamp_is_not_repeated(searchable):

@@ -1,15 +1,19 @@
 """What becomes of the file around the text."""
 
+import io
+
 import pikepdf
 import pytest
 from pikepdf import Dictionary, Name
+from PIL import Image, ImageFont
 
+from olmwatch.engines.cpu import OcrRequest, recognise
 from olmwatch.errors import Outage
 from olmwatch.model import AS_READ, Flag, PageResult, Reading
 from olmwatch.outputs.materials import Materials
 from olmwatch.outputs.pdf import make
 from olmwatch.settings.schema import Limits
-from tests.outputs.pdf.making import INK, check, document, found, lines, saved, seen
+from tests.outputs.pdf.making import INK, check, document, found, lines, places, saved, seen
 from tests.support.documents import scan_bytes
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -122,3 +126,17 @@ async def test_a_full_disk_is_an_outage(desk):
     materials = Materials(prepared, desk.pool, Limits(), prepared.pdf.parent, AS_READ)
     with pytest.raises(Outage, match="is full"):
         await make(Reading("scan.pdf", "0" * 64, 0.0, "test", {1: READ}), materials)
+
+
+async def test_a_sideways_scan_that_the_embedded_engine_reads_is_found_on_its_print(searchable, desk):
+    text = ["The committee met on Monday", "and approved seven invoices", "before lunch was served"]
+    sideways = Image.open(io.BytesIO(scan_bytes(text, "PNG"))).rotate(90, expand=True)
+    sideways.save(scan := io.BytesIO(), "PNG", dpi=(150, 150))
+    result = recognise(OcrRequest((await desk.prepare(scan.getvalue())).ref(1)))
+    made = await searchable(scan.getvalue(), result)
+
+    assert found(made.path, "-raw") == " ".join(text)
+    font = ImageFont.load_default(30)
+    left, _, right, _ = font.getbbox("seven")
+    along, down = 110 + font.getlength("and approved ") + (left + right) / 2, 120 + 48 + 20
+    assert abs(places(made.path)["seven"] - complex(down, 1275 - along) * 72 / 150) < 3

@@ -16,6 +16,7 @@ from tests.outputs.pdf.making import (
     middles,
     pixels,
     places,
+    poppler,
     said,
     seen,
 )
@@ -70,6 +71,18 @@ async def test_a_models_words_take_the_places_of_the_misread_ones(searchable):
     text = "| Item | Price |\n|---|---|\n\n# The **modern** lamp costs 10 euros delivered within seven days"
     made = await searchable(document(), said(text, printed))
     assert_on(made.path, {word: middle for each in true for word, middle in middles(each).items()}, within=3)
+
+
+async def test_a_poor_reading_still_gives_the_places_if_words_recur(searchable):
+    true = ("is authorized and directed to offer", "He is also directed to send forward")
+    printed = lines("is anthorzeed and driected to offes", "He i5 aler dnricted to vend forwarb")
+    made = await searchable(document(), said(" ".join(true), printed))
+    assert poppler(made.path, "-layout").strip().splitlines() == list(true)
+
+
+async def test_a_word_on_a_steep_slope_stays_whole(searchable):
+    printed = line("Slanted label", 100, 300, degrees=-40)
+    assert_on((await searchable(document(), seen([printed]))).path, middles(printed))
 
 
 async def test_a_broken_word_is_found_whole_and_a_formula_without_its_commands(searchable):

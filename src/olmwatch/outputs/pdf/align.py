@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, chain, groupby, pairwise
 
-from olmwatch.checks.matching import Matching
-from olmwatch.checks.words import Letters, key
+from olmwatch.checks.words import key
 from olmwatch.outputs.pdf import room
 from olmwatch.outputs.pdf.direction import is_right_to_left
+from olmwatch.outputs.pdf.pairing import partners
 from olmwatch.outputs.pdf.rows import LETTER, Area, Row, Token, Word, spread, text_of, tokens_of, width_of
 
 _FEW = 3  # Words that can be squeezed in beside a neighbour.
@@ -28,9 +28,12 @@ class _Place:
     last: int = 0  # and the last place that they cover.
 
 
-def align(text: str, printed: Sequence[Row], page: Area) -> list[Row]:
-    """Rows that hold every word of the text, and every printed word that it leaves out."""
-    return _Alignment(tokens_of(text), printed, page).rows()
+def align(text: str, printed: Sequence[Row], page: Area, occupied: Sequence[Row]) -> list[Row]:
+    """Rows that hold every word of the text, and every printed word that it leaves out.
+
+    Words that were not seen keep clear of the `occupied` rows too.
+    """
+    return _Alignment(tokens_of(text), printed, page).rows(occupied)
 
 
 class _Alignment:
@@ -39,46 +42,42 @@ class _Alignment:
         self._places = [_Place(number, word) for number, row in enumerate(printed) for word in row.words]
         self._spans: dict[int, tuple[int, int]] = {}  # The first and the last place of each token that has any.
 
-    def rows(self) -> list[Row]:
+    def rows(self, occupied: Sequence[Row]) -> list[Row]:
         self._place_by_letters()
         for run in self._homeless():
             self._place_between_neighbours(run)
-        beside, apart = [], []
-        for run in self._homeless():
-            cut = next((n for n, index in enumerate(run) if self._tokens[index].after == "\n"), len(run))
-            if not self._has_letters(run):
-                continue  # What is left of markup, for the most part.
-            if cut and (row := self._row_beside(run[:cut])):
-                beside.append((self._row_before(run), row))
-                rest = run[cut:]
-            else:
-                rest = range(0) if self._squeeze(run) else run
-            if rest:
-                apart.append((self._row_before(run), rest))
+        following: defaultdict[int, list[Row]] = defaultdict(list)  # New rows, by the printed one before them.
+        apart = [(self._row_before(run), self._place_in_line(run, following)) for run in self._homeless()]
         rows = self._printed_rows()
-        following = defaultdict(list)
-        for number, row in beside:
-            following[number].append(row)
-        taken = [*rows, *(row for _, row in beside)]
+        taken = [*occupied, *rows, *chain(*following.values())]
         for number, run in apart:
-            level = rows[number].area.bottom if number >= 0 else self._page.top
-            added = room.near(level, self._of(run), self._page, taken)
-            taken += added
-            following[number] += added
+            if run:
+                level = rows[number].area.bottom if number >= 0 else self._page.top
+                added = room.near(level, self._of(run), self._page, taken)
+                taken += added
+                following[number] += added
         ordered = following[-1] + [each for number, row in enumerate(rows) for each in (row, *following[number])]
         return [row for row in ordered if row.words]
+
+    def _place_in_line(self, run: range, following: defaultdict[int, list[Row]]) -> range:
+        """What is on one line with a neighbour goes next to it. Gives the rest."""
+        cut = next((n for n, index in enumerate(run) if self._tokens[index].after == "\n"), len(run))
+        if not key(written := text_of(self._of(run))):
+            if cut and len(written) == 1:  # A dash, say. Others are bullets, rules and what is left of markup.
+                self._squeeze(run)
+            return range(0)
+        if cut and (row := self._row_beside(run[:cut])):
+            following[self._row_before(run)].append(row)
+            return run[cut:]
+        return range(0) if self._squeeze(run) else run
 
     def _place_by_letters(self) -> None:
         """A token goes where most of its letters are. One that is broken over two rows goes whole into one."""
         place_of = [n for n, place in enumerate(self._places) for _ in key(place.word.token.text)]
         token_of = [n for n, token in enumerate(self._tokens) for _ in key(token.text)]
-        texts = [" ".join(word.token.text for word in row.words) for row in self._printed]
-        lines = pairwise(accumulate((len(key(text)) for text in texts), initial=0))
-        ours = Letters(" ".join(token.text for token in self._tokens))
         votes: defaultdict[int, Counter[int]] = defaultdict(Counter)
-        for here, there, length in Matching(Letters("\n".join(texts)), ours, lines).pairs:
-            for step in range(length):
-                votes[token_of[there + step]][place_of[here + step]] += 1
+        for ours, printed in partners(text_of(self._tokens), [row.text for row in self._printed]).items():
+            votes[token_of[ours]][place_of[printed]] += 1
         for index, shared in sorted(votes.items()):
             if 2 * shared.total() <= len(key(self._tokens[index].text)):
                 continue
@@ -97,17 +96,15 @@ class _Alignment:
         before, after = self._spans.get(run.start - 1), self._spans.get(run.stop)
         onwards = self._vacant(before[1] + 1, 1) if before else []
         backwards = self._vacant(after[0] - 1, -1)[::-1] if after else []
-        rivals = [(onwards, onwards == backwards), (backwards, False)]
-        # Beyond the neighbour's own row may stand a header that the text leaves out.
-        rivals += [([n for n in onwards if self._places[n].row == self._places[n - 1].row][: len(run)], False)]
-        rivals += [(backwards[-len(run) :], False)] if before or after else [(self._vacant(0, 1), False)]
+        # All of them, or only as many as ours: beyond those may stand a header that the text leaves out.
+        rivals = [onwards, backwards, onwards[: len(run)], backwards[-len(run) :]]
         ours = text_of(self._of(run))
-        for vacant, is_enclosed in rivals:
+        for vacant in filter(None, rivals):
             theirs = text_of(self._places[number].word.token for number in vacant)
-            is_slip = is_enclosed and max(len(ours), len(theirs)) <= _SHORT and bool(key(ours)) == bool(key(theirs))
-            if vacant and (is_slip or _are_alike(ours, theirs)):
-                return self._share_out(run, vacant)
-        return None
+            is_short = max(len(ours), len(theirs)) <= _SHORT and bool(key(ours)) == bool(key(theirs))
+            if (is_short and onwards == backwards) or _are_alike(ours, theirs):
+                self._share_out(run, vacant)
+                break
 
     def _vacant(self, start: int, step: int) -> list[int]:
         found = []
@@ -170,12 +167,13 @@ class _Alignment:
 
     def _printed_rows(self) -> list[Row]:
         rows = [replace(row, words=[]) for row in self._printed]
+        rewritten = {place.row for place in self._places if place.is_taken}  # A mark left over there is a speck.
         for group in self._overlapping():
             indexes = sorted(index for place in group for index in place.tokens)
             start, end = min(place.word.start for place in group), max(place.word.end for place in group)
             if indexes:
                 rows[group[0].row].words += spread(self._of(indexes), start, end)
-            elif not group[0].is_taken:
+            elif not group[0].is_taken and (key(group[0].word.token.text) or group[0].row not in rewritten):
                 rows[group[0].row].words.append(group[0].word)
         return rows
 
@@ -196,16 +194,12 @@ class _Alignment:
         before = self._spans.get(run.start - 1)
         return self._places[before[1]].row if before else -1
 
-    def _has_letters(self, run: range) -> bool:
-        return bool(key(text_of(self._of(run))))
-
     def _of(self, indexes: Sequence[int]) -> list[Token]:
         return [self._tokens[index] for index in indexes]
 
 
 def _are_alike(ours: str, theirs: str) -> bool:
     ours, theirs = (key(ours), key(theirs)) if key(ours) else (ours, theirs)
-    matcher = SequenceMatcher(None, ours[:500], theirs[:500], autojunk=False)
-    # Long texts in one language share letters by chance.
-    needed = _ALIKE if len(ours) <= 2 * _SHORT else 1.5 * _ALIKE
-    return max(len(ours), len(theirs)) <= 2 * min(len(ours), len(theirs)) and matcher.ratio() >= needed
+    shorter, longer = sorted(map(len, (ours, theirs)))
+    # Long ones that are alike have been paired by their letters.
+    return longer <= 2 * min(shorter, 2 * _SHORT) and SequenceMatcher(None, ours, theirs).ratio() >= _ALIKE

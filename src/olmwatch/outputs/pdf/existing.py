@@ -65,7 +65,9 @@ def _uncovered(row: Row, good: Sequence[Row], doubtful: Sequence[Row]) -> Row:
 
 def terms(text: str) -> list[str]:
     """What somebody might search for."""
-    return _TERM.findall(unicodedata.normalize("NFKC", text).casefold())
+    # Persian has a non-joiner within its words, for which a layer has nothing.
+    found = _TERM.findall(unicodedata.normalize("NFKC", text).replace("\u200c", ""))
+    return [term for term in map(key, found) if term]
 
 
 def share(wanted: Sequence[str], present: Collection[str]) -> float:

@@ -1,6 +1,5 @@
 """A plan as a content stream."""
 
-import cmath
 import math
 from collections.abc import Iterator
 
@@ -13,7 +12,6 @@ _TYPE_SIZE, _BASELINE = 0.8, 0.25  # In heights of a row, which has some paper a
 # Poppler, and so most viewers on Linux, has these limits, in sizes of the type.
 _NARROWEST_LETTER = 0.15  # A narrower one is taken to be printed over the one before.
 _NARROWEST_SPACE = 0.2  # Words that are closer become one.
-_MOST_SKEW = math.radians(12)  # It breaks up words on a slope, so up to this angle each is set level.
 
 
 def content(plan: Plan, font: Font, name: str) -> bytes:
@@ -26,24 +24,27 @@ def content(plan: Plan, font: Font, name: str) -> bytes:
 
 def _operators(row: Row, font: Font, name: str) -> Iterator[str]:
     size = _TYPE_SIZE * row.height
-    quarter = 1j ** round(cmath.phase(row.direction) / (math.pi / 2))
-    direction = quarter if abs(cmath.phase(row.direction / quarter)) <= _MOST_SKEW else row.direction
+    # Poppler breaks up a word that lies on a slope. So each is set level, around its own middle.
+    direction = 1j**row.quarter_turns
+    level = (row.direction / direction).real
     words = sorted(_joined(row), key=lambda word: word.start)
-    last_size, last_place = "", None
+    last_size, last_place = None, None
     for word, following in zip(words, [*(word.start for word in words[1:]), math.inf], strict=True):
         width = max(word.end - word.start, 0.1 * size)
         width = max(min(width, following - word.start - _NARROWEST_SPACE * size), width / 2)
+        middle = row.at(word.start + width / 2)
+        width *= level
         letter = width / len(word.token.text)
         own_size = max(round(min(size, letter / _NARROWEST_LETTER), 1), 0.1)
-        if (new_size := f"{name} {own_size:g} Tf ") != last_size:
-            yield (last_size := new_size).rstrip()
-        start = (row.at(word.start + width / 2, _BASELINE) - direction * width / 2) / direction
+        if own_size != last_size:
+            yield f"{name} {_number(own_size)} Tf"
+        start = middle / direction - complex(width / 2, (0.5 - _BASELINE) * row.height)
         place = complex(round(start.real, 1), round(start.imag, 1))
         if last_place is None:
             move = f"{_matrix(direction, place * direction)} Tm"
         else:
             move = f"{_number((place - last_place).real)} {_number((place - last_place).imag)} Td"
-        last_place = place
+        last_size, last_place = own_size, place
         stretch = _number(round(100 * letter / (own_size * WIDTH / EM), 1))
         yield f"{move} {stretch} Tz{font.encode(letters_from_left(word.token.text) + ' ')}Tj"
 

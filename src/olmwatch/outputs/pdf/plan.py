@@ -1,7 +1,5 @@
 """What is to be done to one page. Worker side."""
 
-import cmath
-import math
 import pickle
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -56,7 +54,6 @@ def plan(ref: PageRef, result: PageResult) -> Plan | None:
         fields = list(sheet.filled_fields(page))
     text = _without_latex(of_page(result))
     printed = sheet.rows(result.lines)
-    rows = align(text, printed + list(sheet.unseen(result.blocks, printed)), sheet.area)
 
     visible = sheet.rows([line for line in own if line.confidence != SECOND_HAND])
     hidden = [line for line in own if line.confidence == SECOND_HAND]
@@ -66,6 +63,7 @@ def plan(ref: PageRef, result: PageResult) -> Plan | None:
     is_spared = bool(theirs) and is_sound(theirs) and not _IN_DOUBT.isdisjoint(result.flags)
     good = fields + (invisible if is_good else [])
     doubtful = visible + (invisible if is_spared and not is_good else [])
+    rows = align(text, printed + list(sheet.unseen(result.blocks, printed)), sheet.area, good + doubtful)
     rows = still_missing(rows, good, doubtful)
     return Plan(sheet.middle, sheet.rightwards, rows, bool(hidden) and not (is_good or is_spared)) if rows else None
 
@@ -86,7 +84,7 @@ class _Sheet:
         self.rightwards: complex = self._across / abs(self._across)
         turns: Counter[int] = Counter({-result.rotation // 90 % 4: 1})
         for row in self.rows(result.lines):
-            turns[round(cmath.phase(row.direction) / (math.pi / 2)) % 4] += len(row.text)
+            turns[row.quarter_turns] += len(row.text)
         self.rightwards *= 1j ** turns.most_common(1)[0][0]
         self.area = Area.around([self._at(Point(0, 0)), self._at(Point(1, 1))])
 

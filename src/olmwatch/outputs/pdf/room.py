@@ -20,7 +20,11 @@ def near(level: float, tokens: Sequence[Token], page: Area, taken: Sequence[Row]
             rows = fill(tokens, band, usual)
             if rows[0].height >= _SMALLEST * usual:
                 return rows
-    return fill(tokens, inner, usual)
+    # Type of any size can be found, but a viewer mixes up words that lie on each other.
+    widest = max(
+        _bands(inner._replace(bottom=page.bottom, top=page.top), taken), key=lambda band: band.top - band.bottom
+    )
+    return fill(tokens, widest if widest.top - widest.bottom >= usual else inner, usual)
 
 
 def fill(tokens: Sequence[Token], area: Area, tallest: float) -> list[Row]:

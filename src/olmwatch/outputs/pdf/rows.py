@@ -1,5 +1,6 @@
 """Words and where they lie. A point is a complex number, in the PDF's units from the middle of the upright page."""
 
+import cmath
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -61,6 +62,10 @@ class Row:
 
     def holds(self, point: complex) -> bool:
         return Area(0, 0, self.length, self.height).holds((point - self.origin) / self.direction)
+
+    @property
+    def quarter_turns(self) -> int:
+        return round(cmath.phase(self.direction) / (cmath.pi / 2)) % 4
 
     @property
     def area(self) -> Area:
