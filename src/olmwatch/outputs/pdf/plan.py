@@ -60,7 +60,7 @@ def plan(ref: PageRef, result: PageResult) -> Plan | None:
     invisible = sheet.rows(hidden)
     theirs = "\n".join(row.text for row in invisible)
     is_good = is_reading_of(theirs, f"{text}\n{seen}") and bool(theirs)
-    is_spared = bool(theirs) and is_sound(theirs) and not _IN_DOUBT.isdisjoint(result.flags)
+    is_spared = bool(theirs) and is_sound(theirs) and (result.is_excerpt or not _IN_DOUBT.isdisjoint(result.flags))
     good = fields + (invisible if is_good else [])
     doubtful = visible + (invisible if is_spared and not is_good else [])
     rows = align(text, printed + list(sheet.unseen(result.blocks, printed)), sheet.area, good + doubtful)
