@@ -64,10 +64,12 @@ def test_requests_and_dolma_documents_equal_olmocrs(watch, server, tmp_path):
     daemon.until_drained()
 
     assert asked(server.requests()[len(their_requests) :]) == asked(their_requests)
+    lacking = ["text_missing"]  # On the pages for which the model was told what to say.
+    expected = {"undecided.pdf": [["rotation_unsure"]], "retries.pdf": [lacking, [], [], lacking, lacking]}
     for name, their in theirs.items():
         our = daemon.dolma(name.partition(".")[0])
         flags = our["attributes"].pop("page_flags")
-        assert flags == ([["rotation_unsure"]] if name == "undecided.pdf" else [[]] * len(flags))
+        assert flags == expected.get(name, [[]] * len(flags))
         assert our["metadata"]["Source-File"] == str(daemon.inbox / name)
         our["metadata"] = {key: our["metadata"][key] for key in their["metadata"]} | {"Source-File": name}
         assert our | {"added": their["added"], "created": their["created"]} == their

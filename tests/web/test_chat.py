@@ -29,6 +29,12 @@ def test_the_peers_example_works_with_another_engine(olmocr_api):
     assert bare.model_dump()["surya"].keys() == {"elapsed_seconds", "flags"}
 
 
+def test_the_message_loads_nothing_in_a_client_that_renders_it(olmocr_api):
+    olmocr_api.server.say(109, 1, "Sum <script>alert(1)</script>")
+    reply = create(olmocr_api, picture_part(picture_bytes(109)))
+    assert reply.choices[0].message.content == "Sum &lt;script>alert(1)&lt;/script>"
+
+
 def test_of_a_conversation_the_latest_picture_is_read(olmocr_api):
     earlier = [*messages(picture_part(picture_bytes(101))), {"role": "assistant", "content": "Some text."}]
     conversation = earlier + messages(picture_part(picture_bytes(102, "JPEG")))

@@ -45,7 +45,7 @@ class Finishing:
             self._seen = result.lines
         # The check sees the most text that there will have been, so that a margin is never missed for being dropped.
         steps: list[tuple[bool, Callable[[PageResult], Awaitable[PageResult]]]] = [
-            (self._finish.margins == "keep" and not result.blocks, self._with_margins),
+            (self._finish.margins == "keep" and not _has_layout(result), self._with_margins),
             (self._finish.check != "off" and _is_a_models_whole_page(result), self._checked),
             (self._finish.margins == "drop", self._without_margins),
             (self._wants_positions, self._with_positions),
@@ -56,7 +56,6 @@ class Finishing:
         return result if self._wants_positions else replace(result, lines=())  # They outweigh the text.
 
     async def _with_margins(self, result: PageResult) -> PageResult:
-        """For an engine that gives no blocks. Those that do give their headers and footers too."""
         return replace(result, text=await self._page.compute(_restored, result.text, await self._printed()))
 
     async def _checked(self, result: PageResult) -> PageResult:
@@ -69,7 +68,7 @@ class Finishing:
         return replace(result, flags=tuple(flags), disputes=disputes)
 
     async def _without_margins(self, result: PageResult) -> PageResult:
-        if not result.blocks:
+        if not _has_layout(result):
             return replace(result, text=await self._page.compute(_without_lines, result.text, await self._printed()))
         body = tuple(block for block in result.blocks if block.label not in tuple(Margin))
         return replace(result, text=await self._page.compute(_without_blocks, result.text, result.blocks), blocks=body)
@@ -94,6 +93,11 @@ class Finishing:
             yield
         except PageError as error:
             logger.debug(f"{self._page.ref} was left as its engine read it: {error}")
+
+
+def _has_layout(result: PageResult) -> bool:
+    """An engine that labels its blocks reads headers and footers too, and says which they are."""
+    return any(block.label != "page" for block in result.blocks)
 
 
 def _is_a_models_whole_page(result: PageResult) -> bool:

@@ -50,7 +50,8 @@ class Reader(Generic[RequestT, ReplyT]):
         async with task_group() as group:
             readings = [group.create_task(self._read_or_fall_back(strip, ticket, title)) for strip in strips]
         results = [reading.result() for reading in readings]
-        if any(result.blocks for result in results):  # Then they must hold all the text, whoever read each strip.
+        # Blocks must hold all the text, whoever read each strip. They also tell which strip a figure's link is about.
+        if any(result.blocks or "![" in result.text for result in results):
             results = [replace(result, blocks=blocks_of(result)) for result in results]
         return _joined([_placed(result, strip) for result, strip in zip(results, strips, strict=True)])
 

@@ -1,14 +1,17 @@
 """For clients of OpenAI's chat API, as the Suya OCR API offers it."""
 
+import asyncio
 import time
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
 from olmwatch.model import Flag, PageResult
+from olmwatch.outputs import markdown
 from olmwatch.outputs.blocks import surya_page
 from olmwatch.service.reception.door import Reception
 from olmwatch.service.reception.order import Mode, Order
@@ -95,9 +98,10 @@ def router(reception: Reception, settings: Settings) -> APIRouter:
             engine = engine_for(options.model, at_hand, known)
             reading = await taken.read(Order(engine, mode, options.recognize_math, options.skip_table_detection))
         page = reading.pages[1]
+        content = await asyncio.to_thread(markdown.render, replace(reading, page_markers=False))  # Clients render it.
         blocks = surya_page(page, *size) if options.ocr_with_boxes else None
         extras = Extras(ocr_text_json=blocks, elapsed_seconds=taken.elapsed_seconds, flags=list(page.flags))
-        return _completion(reading.engine, page, extras)
+        return _completion(reading.engine, page, content.decode(), extras)
 
     return routes
 
@@ -116,14 +120,14 @@ def mode_for(options: Options, usual: Mode) -> Mode:
     return options.mode or usual
 
 
-def _completion(engine: str, page: PageResult, extras: Extras) -> Completion:
+def _completion(engine: str, page: PageResult, content: str, extras: Extras) -> Completion:
     taken, given = page.input_tokens, page.output_tokens
     finish: Literal["stop", "length"] = "length" if Flag.CUT_SHORT in page.flags else "stop"
     return Completion(
         id=f"chatcmpl-{uuid.uuid4().hex}",
         created=int(time.time()),
         model=engine,
-        choices=[Choice(message=Message(content=page.text), finish_reason=finish)],
+        choices=[Choice(message=Message(content=content), finish_reason=finish)],
         usage=Usage(prompt_tokens=taken, completion_tokens=given, total_tokens=taken + given),
         surya=extras,
     )

@@ -128,7 +128,7 @@ def router(reception: Reception, settings: Settings) -> APIRouter:
 
 def text_lines(page: PageResult) -> str:
     """Plain, and with one newline between blocks, where the engine gives blocks."""
-    return "\n".join(block.text for block in page.blocks if block.text) or page.text
+    return "\n".join(block.text for block in page.blocks if block.text) if page.blocks else page.text
 
 
 def _tables(page: PageResult, width: int, height: int) -> Json:
