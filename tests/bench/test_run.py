@@ -27,6 +27,7 @@ TESTS = [
 def ran(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bench")
     (folder / "data/pdfs/letters").mkdir(parents=True)
+    (folder / "data/pdfs/letters/0-untested.pdf").write_bytes(pdf_bytes(3))
     (folder / "data/pdfs/letters/a.pdf").write_bytes(pdf_bytes(1, pages=3))
     (folder / "data/t.jsonl").write_text("\n".join(json.dumps(test | {"pdf": "letters/a.pdf"}) for test in TESTS))
     (folder / "cut.pdf").write_bytes(pdf_bytes(2))
@@ -47,7 +48,7 @@ def ran(tmp_path_factory):
             server = "{remote.url}"
             warmup = 1
             concurrency = [1, 2]
-            inputs = {{tests = "data", max_pages = 2}}
+            inputs = {{tests = "data", max_pages = 3}}
             [[cases]]
             name = "gpu"
             device = "cuda:1"
@@ -73,8 +74,8 @@ def test_failed_cases_are_named_and_stop_no_others(ran):
 
 
 def test_every_repetition_is_read_and_the_warm_up_is_not_counted(ran):
-    assert [(run["concurrency"], run["pages"]) for run in ran.sweep["runs"]] == [(1, 2), (2, 8)]
-    assert len(ran.remote.requests(1)) == 2 + 2 + 2 + 8
+    assert [(run["concurrency"], run["pages"]) for run in ran.sweep["runs"]] == [(1, 3), (2, 9)]
+    assert len(ran.remote.requests(1, 1)) == (1 + 1) + (1 + 3)
     for run in ran.sweep["runs"]:
         assert run["characters_per_second"] / run["pages_per_second"] == pytest.approx(len(model_text(1, 1)))
         assert min(run["tokens_per_second"], run["cpu_seconds_per_page"], run["latency_seconds"]["p50"]) > 0
@@ -99,6 +100,7 @@ def test_tests_that_cannot_run_count_as_neither_passed_nor_failed(ran):
     accuracy = ran.sweep["accuracy"]
     assert accuracy["tests"] == {"passed": 1, "failed": 1, "not_scored": 2}
     assert (list(accuracy["failed"]), accuracy["score"]) == (["not-there"], (0.5 + 1) / 2)
+    assert accuracy["groups"]["baseline"]["passed"] == 2  # As olmOCR-Bench has one for each file.
     assert "1 test not scored: math tests need a browser" in ran.ended.stdout
 
 

@@ -36,20 +36,20 @@ def check(dataset: Dataset, corpus: Corpus) -> None:
 
 def score(dataset: Dataset, corpus: Corpus, texts: Texts) -> Accuracy:
     by_name = {(_key(file.input.name), n): texts[file.location, n] for file in corpus.files for n in file.numbers}
-    tests = dataset.tests + baselines(dataset.tests)
+    tests = dataset.tests + _baselines(dataset.tests, corpus)
     trials = [(test, by_name.get((_key(test.fields["pdf"]), test.fields["page"]))) for test in tests]
     verdicts = iter(_run([(test, text) for test, text in trials if text is not None]))
-    return tallied([(test, Verdict(None, NOT_READ) if text is None else next(verdicts)) for test, text in trials])
+    return _tallied([(test, Verdict(None, NOT_READ) if text is None else next(verdicts)) for test, text in trials])
 
 
-def baselines(tests: Sequence[Test]) -> list[Test]:
+def _baselines(tests: Sequence[Test], corpus: Corpus) -> list[Test]:
     """olmOCR-Bench adds a test that a file's first page is neither empty nor a loop, unless the file has one."""
-    covered = {test.fields["pdf"] for test in tests if test.fields["type"] == BASELINE}
-    pdfs = dict.fromkeys(test.fields["pdf"] for test in tests if test.fields["pdf"] not in covered)
+    covered = {_key(test.fields["pdf"]) for test in tests if test.fields["type"] == BASELINE}
+    pdfs = [str(file.input.name) for file in corpus.files if _key(file.input.name) not in covered]
     return [Test({"id": f"{pdf}_baseline", "type": BASELINE, "pdf": pdf, "page": 1}, BASELINE, pdf) for pdf in pdfs]
 
 
-def tallied(results: Sequence[tuple[Test, Verdict]]) -> Accuracy:
+def _tallied(results: Sequence[tuple[Test, Verdict]]) -> Accuracy:
     own = Tally()
     groups: dict[str, Tally] = defaultdict(Tally)
     types: dict[str, Tally] = defaultdict(Tally)
@@ -65,7 +65,7 @@ def tallied(results: Sequence[tuple[Test, Verdict]]) -> Accuracy:
         groups=groups,
         types=types,
         failed={test.fields["id"]: verdict.why for test, verdict in results if verdict.passed is False},
-        not_scored=Counter(each.why for test, each in results if each.passed is None and test.group != BASELINE),
+        not_scored=Counter(verdict.why for _, verdict in results if verdict.passed is None),
     )
 
 

@@ -76,7 +76,7 @@ class Apart:
 
 
 def serve() -> None:
-    with Connection(os.dup(1)) as line:
+    with Connection(os.dup(1)) as line, suppress(BrokenPipeError, EOFError):  # Whoever asked has gone.
         os.dup2(2, 1)  # Whatever a library prints must not be taken for a message.
         function, order = line.recv()
         function(order, line)

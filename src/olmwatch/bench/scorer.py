@@ -1,10 +1,10 @@
 """Running olmocr's own tests, in a process apart: they print, keep threads, and start a browser for mathematics."""
 
-import contextlib
 import functools
 import io
 import os
 import shutil
+import sys
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
@@ -20,19 +20,19 @@ class Verdict:
 
 def main(trials: list[tuple[dict[str, Any], str | None]], line: Connection) -> None:
     """Sends a Verdict for each test and text. With no text, a test passes if it is well-formed."""
+    sys.stdout = io.StringIO()  # For good, since it prints on the way out too.
     from olmocr.bench.tests import load_single_test
 
     for fields, text in trials:
-        with contextlib.redirect_stdout(io.StringIO()):
-            if fields["type"] == "math" and (text is None or not _can_draw_math()):
-                verdict = Verdict(True) if text is None else Verdict(None, NO_BROWSER)
-            else:
-                try:
-                    test = load_single_test(fields)
-                    passed, why = (True, "") if text is None else test.run(text)
-                    verdict = Verdict(bool(passed), why)
-                except Exception as error:  # olmocr raises its own errors, Python's and the browser's.
-                    verdict = Verdict(None, (str(error) or type(error).__name__).splitlines()[0])
+        if fields["type"] == "math" and (text is None or not _can_draw_math()):
+            verdict = Verdict(True) if text is None else Verdict(None, NO_BROWSER)
+        else:
+            try:
+                test = load_single_test(fields)
+                passed, why = (True, "") if text is None else test.run(text)
+                verdict = Verdict(bool(passed), why)
+            except Exception as error:  # olmocr raises its own errors, Python's and the browser's.
+                verdict = Verdict(None, (str(error) or type(error).__name__).splitlines()[0])
         line.send(verdict)
 
 

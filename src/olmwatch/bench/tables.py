@@ -21,7 +21,11 @@ def markdown(report: Report) -> str:
                 f"{AS_GOOD:.0%} of the highest throughput."
             )
             parts.append(table([_speed(run) | _costs_a_page(run) for run in case.runs]))
-    parts.append(bullets([f"{case.name}: {remark}" for case in report.cases for remark in _remarks(case)]))
+    about: dict[str, list[str]] = {}
+    for case in report.cases:
+        for remark in _remarks(case):
+            about.setdefault(remark, []).append(case.name)
+    parts.append(bullets([f"{', '.join(cases)}: {remark}" for remark, cases in about.items()]))
     return "\n\n".join(filter(None, parts))
 
 

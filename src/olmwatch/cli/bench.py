@@ -74,7 +74,7 @@ def run(
     logs.set_up(cases[0].settings.log)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     finished = running.run(cases, running.Keeping(output, save_outputs, [layout] if layout else list(LAYOUTS)))
-    print(finished.report.as_json().rstrip() if as_json else tables.markdown(finished.report))
+    typer.echo(finished.report.as_json().rstrip() if as_json else tables.markdown(finished.report))
     if finished.interrupted:
         raise typer.Exit(INTERRUPTED)
     if finished.unwritten or any(each.error for each in finished.report.cases):
@@ -97,7 +97,7 @@ def compare(
 
     result = comparing.compare(read_report(base), read_report(new), comparing.parse_threshold(threshold))
     facts = {"passed": result.passed} | dataclasses.asdict(result)
-    print(json.dumps(facts, indent=2) if as_json else comparing.markdown(result))
+    typer.echo(json.dumps(facts, indent=2) if as_json else comparing.markdown(result))
     raise typer.Exit(0 if result.passed else 1)
 
 
