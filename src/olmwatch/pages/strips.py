@@ -25,17 +25,17 @@ def strip_count(width: float, height: float) -> int:
 def cuts(grey: NDArray[np.uint8], count: int) -> list[int]:
     """The rows at which `count` strips begin and end, each in the best gap between lines near its even share."""
     rows = len(grey)
-    # Strokes, not darkness, are counted: the text may be light on dark, and a table's rules run through every gap.
-    strokes = np.count_nonzero(np.abs(np.diff(grey.astype(np.int16), axis=1)) > 16, axis=1)
     share = rows / count
     found = [0]
     for index in range(1, count):
         start = round((index - _LEEWAY) * share)
-        found.append(start + _middle_of_widest_gap(strokes[start : round((index + _LEEWAY) * share) + 1]))
+        found.append(start + _middle_of_widest_gap(grey[start : round((index + _LEEWAY) * share) + 1]))
     return [*found, rows]
 
 
-def _middle_of_widest_gap(strokes: NDArray[np.intp]) -> int:
+def _middle_of_widest_gap(grey: NDArray[np.uint8]) -> int:
+    # Strokes, not darkness, are counted: the text may be light on dark, and a table's rules run through every gap.
+    strokes = np.count_nonzero(np.abs(np.diff(grey.astype(np.int16), axis=1)) > 16, axis=1)
     quiet = np.concatenate(([False], strokes <= strokes.min() + 0.02 * np.ptp(strokes), [False]))
     starts, ends = np.flatnonzero(np.diff(quiet)).reshape(-1, 2).T
     widest = np.argmax(ends - starts)

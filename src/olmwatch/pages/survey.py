@@ -13,6 +13,7 @@ from olmwatch.pages.render import as_image, draw_pixels, open_page
 from olmwatch.pages.strips import cuts, strip_count
 
 _LONGEST_OVERVIEW = 32_000
+_BAND = 256  # Rows.
 
 
 def survey(ref: PageRef, picture_size: int | None) -> tuple[list[Box], bytes | None]:
@@ -64,4 +65,8 @@ def _has_broken_picture(page: pdfium.PdfPage) -> bool:
 
 
 def _grey(picture: Pixels) -> Pixels:
-    return np.asarray(as_image(picture).convert("L"))
+    """A band at a time, or Pillow's copy of a long page would double the worker's memory."""
+    grey = np.empty(picture.shape[:2], np.uint8)
+    for top in range(0, len(grey), _BAND):
+        grey[top : top + _BAND] = np.asarray(as_image(picture[top : top + _BAND]).convert("L"))
+    return grey

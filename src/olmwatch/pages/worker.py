@@ -16,9 +16,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from olmwatch.pages.resources import private_memory
+
 HEADER = struct.Struct("!Q")
 IDLE_SECONDS = 2.0  # Less than the pause of a document that waits for disk space, or its tries would keep the space.
+_SLACK = 16 << 20  # Bytes. Room for the next page, which it would be slow to give back and take again.
 _PR_SET_PDEATHSIG = 1
+_libc = ctypes.CDLL(None)
 
 _idle_chores: list[Callable[[], None]] = []
 
@@ -33,8 +37,10 @@ def serve(descriptor: int, parent: int) -> None:
     with socket.socket(fileno=descriptor) as pool, pool.makefile("rb") as incoming:
         pool.setblocking(True)
         pool.set_inheritable(False)
+        needed = 0
         while header := incoming.read(HEADER.size):
             _do(incoming.read(*HEADER.unpack(header)), pool)
+            needed = _give_back_memory(needed)
             watch = select.poll()
             watch.register(pool, select.POLLIN)
             if not watch.poll(IDLE_SECONDS * 1000):
@@ -42,9 +48,18 @@ def serve(descriptor: int, parent: int) -> None:
                     chore()
 
 
+def _give_back_memory(needed: int) -> int:
+    """After one big picture glibc would keep up to 64 MiB for ever. Returns the least held since the last trim."""
+    held = private_memory(os.getpid())
+    if held > needed + _SLACK and hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(0)
+        return private_memory(os.getpid())
+    return min(needed, held)
+
+
 def die_with(parent: int) -> None:
     """Have the kernel kill this process when its parent ends."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     if os.getppid() != parent:
         os._exit(0)
 

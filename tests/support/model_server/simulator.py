@@ -132,6 +132,7 @@ class _Lane:
         else:
             transport.write(_STREAM_HEAD)
             self._waiting.append((transport, reply.chunks, 0))
+            self._admit()
 
     def advance(self, steps, seconds):
         self.counts.busy_seconds += seconds * self.usage
@@ -144,10 +145,13 @@ class _Lane:
                     running.append((transport, chunks, sent + tokens))
                 else:
                     self.counts.replies += 1
-        while self._waiting and len(running) < self._speed.slots:
-            running.append(self._waiting.popleft())
         self._running = running
-        self.counts.most_running = max(self.counts.most_running, len(running))
+        self._admit()
+
+    def _admit(self):
+        while self._waiting and self.running < self._speed.slots:
+            self._running.append(self._waiting.popleft())
+        self.counts.most_running = max(self.counts.most_running, self.running)
 
 
 class _Connection(asyncio.Protocol):
