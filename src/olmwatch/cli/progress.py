@@ -9,8 +9,6 @@ from collections.abc import AsyncIterator, Mapping
 from typing import TextIO
 
 from loguru import logger
-from rich import progress
-from rich.console import Console
 
 from olmwatch import names
 from olmwatch.batch.tally import Progress, Summary, Tally
@@ -23,15 +21,19 @@ SECONDS_BETWEEN_LINES = 10
 
 @contextlib.asynccontextmanager
 async def showing(tally: Tally) -> AsyncIterator[None]:
-    console = Console(stderr=True)
-    can_redraw = sys.stderr.isatty() and console.is_interactive
     async with task_group() as group:
-        display = group.create_task(_bar(tally, console) if can_redraw else _lines(tally))
+        display = group.create_task(_bar(tally) if sys.stderr.isatty() else _lines(tally))
         yield
         display.cancel()
 
 
-async def _bar(tally: Tally, console: Console) -> None:
+async def _bar(tally: Tally) -> None:
+    from rich import progress  # Slow to import, and of use only on a terminal.
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    if not console.is_interactive:
+        await _lines(tally)
     columns = [
         progress.SpinnerColumn(),
         progress.BarColumn(20),
