@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from olmwatch.engines import olmocr
 from olmwatch.lanes import wire
-from olmwatch.lanes.client import Model, nap, proxy_for
+from olmwatch.lanes.client import Model, proxy_for
 from olmwatch.lanes.server_lane import choose_model
 from olmwatch.lanes.throttle import Load
 from tests.support.model_server.wire import Completion
@@ -66,12 +66,6 @@ def test_the_short_cut_fits_what_real_vllm_sends(version):
     lines = [line.encode() for line in recording["body"] if '"delta":{"content"' in line]
     assert lines[:-1]
     assert all(wire._BARE_TOKEN.fullmatch(line) for line in lines[:-1])
-
-
-def test_a_stream_is_left_unread_only_among_others_and_for_a_small_part_of_its_time():
-    assert nap(age=20, others=0) == 0
-    assert nap(age=1, others=200) == 0.02
-    assert nap(age=600, others=200) == 0.25
 
 
 @given(st.lists(JSON.map(json.dumps).map(str.encode) | st.binary(max_size=20), max_size=4))

@@ -19,7 +19,8 @@ from olmwatch.lanes.throttle import Load
 
 PATIENCE = aiohttp.ClientTimeout(total=10)  # For questions that cost the server nothing.
 UNHURRIED = aiohttp.ClientTimeout(total=None, sock_connect=10)  # The lane watches for silence.
-LONGEST_NAP = 0.25  # Seconds. See `nap`.
+LONGEST_NAP = 0.5  # Seconds. See `nap`.
+MOST_UNREAD = 16  # Tokens, so that a loop is still cut in time.
 TRICKLE = 8 << 10  # Bytes. A read that brings more is worth its cost.
 
 
@@ -50,6 +51,7 @@ class Client:
         self._api_key = api_key
         self._has_health = False
         self._streams = 0
+        self._usual_seconds = 0.0  # From the first token of a reply to its last.
         self._proxies: dict[str, str | None] = {}
 
     async def __aenter__(self) -> Self:
@@ -121,7 +123,10 @@ class Client:
                     on_token(0)
                     began = began or time.monotonic()
                     if not reader.ended and len(data) < TRICKLE:
-                        await _let_gather(response, nap(time.monotonic() - began, self._streams - 1))
+                        age = time.monotonic() - began
+                        await _let_gather(response, nap(age, reader.tokens, self._usual_seconds, self._streams - 1))
+            if began is not None:
+                self._usual_seconds += (time.monotonic() - began - self._usual_seconds) / 8
         finally:
             self._streams -= 1
 
@@ -159,13 +164,13 @@ class Client:
             raise wire.Garbled(f"the connection broke ({type(error).__name__})") from None
 
 
-def nap(age: float, others: int) -> float:
-    """Seconds for which to leave a stream unread.
+def nap(age: float, tokens: int, usual: float, others: int) -> float:
+    """Seconds for which to leave a stream unread that has brought `tokens` in `age` seconds, and may last `usual`.
 
     A busy GPU sends thousands of tokens a second, and waking for each would take more CPU than all the rest. The end
-    of a reply is then seen late, but by no more than a fiftieth of its time, and not at all if it is the only one.
+    of a reply is then seen late, but by no more than a fiftieth of the usual time, and not at all if it is alone.
     """
-    return min(age / 50, others * 0.004, LONGEST_NAP)
+    return min(MOST_UNREAD * age / tokens, max(age, usual) / 50, others * 0.008, LONGEST_NAP)
 
 
 async def _let_gather(response: aiohttp.ClientResponse, seconds: float) -> None:

@@ -1,0 +1,32 @@
+import asyncio
+
+import pytest
+
+from olmwatch.engines.protocol import ChatRequest
+from olmwatch.lanes import client
+from tests.support.model_server.generation import front_matter
+from tests.support.model_server.simulator import Simulator, Speed
+
+TEXT = "A stream that is read now and then loses none of its 表 or 😀, and leaves its connection fit for the next."
+
+
+@pytest.fixture
+def url():
+    with Simulator({}, TEXT, speed=Speed(slots=8, pages_a_second=40)) as simulator:
+        yield simulator.urls[0]
+
+
+def test_a_stream_is_left_unread_only_among_others_and_for_a_small_part_of_its_time():
+    assert client.nap(age=10, tokens=400, usual=20, others=0) == 0
+    assert client.nap(age=1, tokens=40, usual=20, others=200) == 0.4
+    assert client.nap(age=1, tokens=40, usual=2, others=200) == 0.04
+    assert client.nap(age=1, tokens=1000, usual=20, others=200) == 0.016
+
+
+async def test_replies_are_whole_when_their_streams_are_left_unread(url, monkeypatch):
+    monkeypatch.setattr(client, "nap", lambda *_: 0.03)
+    request, model = ChatRequest("Read.", b"picture", 100, 0), client.Model("olmocr", "olmocr")
+    async with client.Client(url, None) as session:
+        for _ in range(2):
+            replies = await asyncio.gather(*(session.chat(request, model, lambda _: None) for _ in range(8)))
+            assert {(reply.text, reply.finish) for reply in replies} == {(front_matter() + TEXT, "stop")}
