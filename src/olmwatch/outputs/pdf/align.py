@@ -76,20 +76,22 @@ class _Alignment:
         place_of = [n for n, place in enumerate(self._places) for _ in key(place.word.token.text)]
         token_of = [n for n, token in enumerate(self._tokens) for _ in key(token.text)]
         votes: defaultdict[int, Counter[int]] = defaultdict(Counter)
-        for ours, printed in partners(text_of(self._tokens), [row.text for row in self._printed]).items():
+        pairs = partners(text_of(self._tokens), [row.text for row in self._printed])
+        for ours, printed in pairs.items():
             votes[token_of[ours]][place_of[printed]] += 1
+        paired, letters = Counter(place_of[printed] for printed in pairs.values()), Counter(place_of)
         for index, shared in sorted(votes.items()):
-            if 2 * shared.total() <= len(key(self._tokens[index].text)):
-                continue
             first = last = max(sorted(shared), key=shared.__getitem__)
+            if 2 * shared.total() <= len(key(self._tokens[index].text)) or 2 * paired[first] < letters[first]:
+                continue  # The "to" in "October".
             row = self._places[first].row
             while first - 1 in shared and self._places[first - 1].row == row:
                 first -= 1
             while last + 1 in shared and self._places[last + 1].row == row:
                 last += 1
             self._put([index], first, last)
-            for number, letters in shared.items():
-                self._places[number].is_taken |= 2 * letters > len(key(self._places[number].word.token.text))
+            for number, count in shared.items():
+                self._places[number].is_taken |= 2 * count > letters[number]
 
     def _place_between_neighbours(self, run: range) -> None:
         """Into the printed words that are left over beside a neighbour, if they may be a misreading of these."""

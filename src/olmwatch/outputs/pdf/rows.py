@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from olmwatch.checks.words import key
 from olmwatch.outputs.pdf.direction import words_from_left
 
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words, so each character is placed by itself.
@@ -77,8 +78,13 @@ class Row:
 
 
 def tokens_of(text: str) -> list[Token]:
-    found = _TOKEN.findall(" " + _UNPRINTABLE.sub("", text))
-    return [Token(word, "\n" if "\n" in space else " " if space else "") for space, word in found]
+    tokens: list[Token] = []
+    for space, word in _TOKEN.findall(" " + _UNPRINTABLE.sub("", text)):
+        if space or key(word):
+            tokens.append(Token(word, "\n" if "\n" in space else " " if space else ""))
+        else:  # A vowel sign or a full stop, which has no letter to be placed by.
+            tokens[-1] = tokens[-1]._replace(text=tokens[-1].text + word)
+    return tokens
 
 
 def text_of(tokens: Iterable[Token]) -> str:
