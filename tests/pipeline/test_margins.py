@@ -37,6 +37,25 @@ def test_a_letterhead_is_restored_but_a_dropped_paragraph_is_left_for_the_check(
     assert restored(BODY, lines) == f"Customer number 88231\n\n{BODY}"
 
 
+@pytest.mark.parametrize("kept", ["", "Harbour Fruit Company\n\n"])
+def test_a_short_number_and_a_date_are_restored_whether_or_not_the_letterhead_was_kept(kept):
+    lines = page(("Harbour Fruit Company", 0.04, None), ("No. 4711", 0.08, None), ("3.5.24", 0.1, None))
+    head = "No. 4711\n\n3.5.24\n\n"
+    assert restored(kept + BODY, lines) == (head + kept if kept else f"Harbour Fruit Company\n\n{head}") + BODY
+
+
+def test_a_line_near_the_top_with_a_misread_number_is_not_doubled():
+    text = f"Harbour Fruit Company\n\nCarried forward from last month: 1,260.50\n\n{BODY}"
+    lines = page(("Harbour Fruit Company", 0.04, None), ("Carried forward from last month: 1,280.50", 0.1, None))
+    assert restored(text, lines) == text
+
+
+def test_a_title_is_not_dropped_for_a_running_head_that_the_model_left_out():
+    lines = page(("Annual report", 0.04, Margin.HEADER), ("Annual report", 0.2, None))
+    text = f"# Annual report\n\n{BODY}"
+    assert without_lines(text, lines) == without_lines(f"Annual report\n\n{text}", lines) == text
+
+
 def test_a_page_with_no_lines_stays_as_it_is():
     assert (restored(BODY, []), without_lines(BODY, [])) == (BODY, BODY)
 

@@ -1,6 +1,7 @@
 """Putting headers and footers into a page's text, and taking them out. Pure, and run in a worker."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from rapidfuzz import fuzz
@@ -11,6 +12,7 @@ from olmwatch.model import Block, Margin, PrintedLine
 ALIKE = 85  # Of 100. Two readers of one line agree at least this well.
 DISTINCTIVE = 8  # Fewer letters and digits than this occur in any text by chance.
 EDGE_LINES = 2  # So they count as present only among this many first or last lines.
+SHORTEST_NUMBER = 3  # Of a date or a reference, in letters and digits.
 BAND = 0.15  # Of the page's height. A letterhead is too rich to pass for a running head, but models drop it as one.
 LEVEL = 0.02  # Lines this close in height stand side by side.
 
@@ -21,11 +23,17 @@ def restored(text: str, lines: Sequence[PrintedLine]) -> str:
     present = [reading.has(line.text) for line in lines]
     body = [depth for line, depth, has in zip(lines, depths, present, strict=True) if has and not line.margin]
     top, bottom = min(min(body, default=1.0) + LEVEL, BAND), max(max(body, default=0.0) - LEVEL, 1 - BAND)
-    lacking: dict[Margin | None, list[str]] = {Margin.HEADER: [], Margin.FOOTER: [], None: []}
+
+    def is_marginal(line: str, depth: float) -> bool:
+        if not top <= depth <= bottom and len(_key(line)) >= DISTINCTIVE:
+            return True
+        # A model may keep the letterhead, and drop the date and the number beside it.
+        return not BAND <= depth <= 1 - BAND and reading.lacks_number_of(line)
+
+    lacking: dict[Margin, list[str]] = {Margin.HEADER: [], Margin.FOOTER: []}
     for line, depth, has in zip(lines, depths, present, strict=True):
-        outside = Margin.HEADER if depth < top else Margin.FOOTER if depth > bottom else None
-        if not has:
-            lacking[line.margin or (outside if len(_key(line.text)) >= DISTINCTIVE else None)].append(line.text)
+        if not has and (line.margin or is_marginal(line.text, depth)):
+            lacking[line.margin or (Margin.HEADER if depth < BAND else Margin.FOOTER)].append(line.text)
     return "\n\n".join(filter(None, [*lacking[Margin.HEADER], text, *lacking[Margin.FOOTER]]))
 
 
@@ -33,9 +41,11 @@ def without_lines(text: str, lines: Sequence[PrintedLine]) -> str:
     """The text without those of its first and last lines that are in the page's margins."""
     rows = text.split("\n")
     unused = sorted((letters for line in lines if line.margin and (letters := _key(line.text))), key=len, reverse=True)
+    # If the model has dropped the running head, a title in the same words must not go in its place.
+    spare = Counter(map(_key, rows)) - Counter(_key(line.text) for line in lines if not line.margin)
     for end in (0, -1):
-        while rows and (not rows[end].strip() or _use_up(rows[end], unused)):
-            del rows[end]
+        while rows and (not rows[end].strip() or (spare[_key(rows[end])] and _use_up(rows[end], unused))):
+            spare[_key(rows.pop(end))] -= 1
     return "\n".join(rows)
 
 
@@ -63,11 +73,15 @@ class _Reading:
         if len(letters) < DISTINCTIVE:
             return not letters or any(_spaced(line) in edge for edge in self._edges)
         # "Invoice 2024-117" is much like "invoice 2024-116", and is just what must not be lost.
-        return letters in self._key or (
-            len(letters) <= len(self._key)
-            and self._numbers.issuperset(_numbers(line))
-            and bool(fuzz.partial_ratio(letters, self._key, score_cutoff=ALIKE))
-        )
+        return letters in self._key or (self._numbers.issuperset(_numbers(line)) and self._has_the_like_of(letters))
+
+    def lacks_number_of(self, line: str) -> bool:
+        """Not if it has the line with another number: which of the two is right is for the check to ask."""
+        numbers = [word for word in map(key, words(line)) if len(word) >= SHORTEST_NUMBER and _numbers(word)]
+        return any(number not in self._key for number in numbers) and not self._has_the_like_of(_key(line))
+
+    def _has_the_like_of(self, letters: str) -> bool:
+        return len(letters) <= len(self._key) and bool(fuzz.partial_ratio(letters, self._key, score_cutoff=ALIKE))
 
 
 def _use_up(row: str, unused: list[str]) -> bool:
