@@ -1,4 +1,5 @@
 import asyncio
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 import pytest
@@ -15,17 +16,18 @@ GIB = 1 << 30
 
 @pytest.fixture
 async def backlog():
-    """Its documents are opened, found to have one page, and then read for ever."""
+    """Its documents are opened, found to have one page, and then read for ever. A .tif is checked for ever."""
 
     async def process(job):
         job.is_archive = job.document.name.suffix == ".zip"
         job.document.state, job.document.pages = State.READING, int(not job.is_archive)
+        job.pages_finishing = int(job.document.name.suffix == ".tif")
         job.backlog.review()
         await asyncio.Event().wait()
 
     window = Window()
     window.fit(8)
-    backlog = Backlog(process, window, Limits(spool_size=GIB))
+    backlog = Backlog(process, window, Limits(spool_size=GIB, active_documents=200))
     running = asyncio.create_task(backlog.run())
     yield backlog
     running.cancel()
@@ -47,6 +49,15 @@ async def test_the_active_set_follows_the_lanes_and_not_the_backlog(backlog):
     await asyncio.sleep(0.3)
     assert reading(backlog) == documents[: len(reading(backlog))]
     assert len(reading(backlog)) < 50
+
+
+async def test_scans_that_wait_for_their_check_neither_idle_the_lanes_nor_keep_a_letter_out(backlog):
+    for number in range(300):
+        add(backlog, f"{number}.tif", 1000)
+    await eventually(lambda: len(reading(backlog)) >= 100)
+    backlog.add(letter := Document(replace(DOOR, priority=1), PurePosixPath("letter.pdf"), None, 1000, 0, print))
+    await eventually(lambda: letter in reading(backlog))
+    assert len(reading(backlog)) == 101
 
 
 async def test_an_archive_that_fills_the_spool_holds_up_neither_its_members_nor_a_letter(backlog):

@@ -52,6 +52,7 @@ class Job:
     backlog: "Backlog"
     is_archive: bool = False
     is_withdrawn: bool = False
+    pages_finishing: int = 0  # Read, but not yet checked. That can take the embedded engine far longer.
     _interruptible: asyncio.Timeout | None = None
 
     @property
@@ -61,7 +62,7 @@ class Job:
 
     @property
     def pages_left(self) -> int:
-        """What it has for the lanes to do."""
+        """What it has for the lanes to do, or has yet to finish."""
         document = self.document
         if document.state is State.READING and document.pages and not document.waits_for:
             return document.pages - document.pages_read
@@ -132,7 +133,7 @@ class Backlog:
         self._changed.set()
         if pages > SMALL_PAGES and job.ticket.rank != as_large:
             job.ticket = Ticket(as_large, job.ticket.age)
-            others = [(other.ticket, other.pages_left) for other in self._active if other is not job]
+            others = self._work_in_hand(but=job)
             if may_give_way and (
                 self._waiting.has_older_than(job.ticket) or ahead_of(job.ticket, others) >= self._room
             ):
@@ -147,12 +148,19 @@ class Backlog:
             while True:
                 while self._starting:
                     group.create_task(self._see_through(self._starting.pop()))
-                while job := self._waiting.admit(
-                    self._room, [(j.ticket, j.pages_left) for j in self._active], self._fits
-                ):
+                while job := self._waiting.admit(self._room, self._work_in_hand(), self._fits):
                     self._active.add(job)
                     group.create_task(self._see_through(job))
                 await wait(self._changed, 0.25 if self._waiting else None)  # The lanes' limits change by themselves.
+
+    def _work_in_hand(self, but: Job | None = None) -> list[tuple[Ticket, int]]:
+        """The lanes go on ahead of the finishing, but leave half of the active set for whatever is more urgent."""
+        may_go_ahead = 2 * len(self._active) < self._limits.active_documents
+        return [
+            (job.ticket, max(job.pages_left - job.pages_finishing * may_go_ahead, 0))
+            for job in self._active
+            if job is not but
+        ]
 
     @property
     def _room(self) -> int:

@@ -106,6 +106,8 @@ class PageReading:
         self._results[number] = result
         self._undrawable += outcome(result) == "unreadable"
         self._finishing.create_task(self._finish(number, how))
+        self._job.pages_finishing += 1
+        self._job.backlog.review()
 
     async def _finish(self, number: int, how: str) -> None:
         works, as_read = self._works, self._results[number]
@@ -116,6 +118,7 @@ class PageReading:
         if (result.text, result.flags) != (as_read.text, as_read.flags):
             await self._store(FINISHED, number, replace(result, lines=()))  # For the review page.
         self._results[number] = result
+        self._job.pages_finishing -= 1
         self._document.pages_read += 1
         works.meters.pages.labels(self._record.door, self._reader.engine.name, how).inc()
         if how != "reused":
