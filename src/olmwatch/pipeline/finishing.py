@@ -41,16 +41,20 @@ class Finishing:
 
     async def of(self, result: PageResult) -> PageResult:
         """Only an Outage stops it."""
+        if result.engine == NOBODY:
+            return result
         if result.engine == cpu.NAME:
             self._seen = result.lines
+        # The others were made by the very readers that would be asked, or are not meant to be whole.
+        is_a_models_page = result.engine not in (cpu.NAME, TEXT_LAYER) and not result.is_excerpt
         # The check sees the most text that there will have been, so that a margin is never missed for being dropped.
         steps: list[tuple[bool, Callable[[PageResult], Awaitable[PageResult]]]] = [
-            (self._finish.margins == "keep" and not _has_layout(result), self._with_margins),
-            (self._finish.check != "off" and _is_a_models_whole_page(result), self._checked),
+            (self._finish.margins == "keep" and is_a_models_page and not _has_layout(result), self._with_margins),
+            (self._finish.check != "off" and is_a_models_page, self._checked),
             (self._finish.margins == "drop", self._without_margins),
             (self._wants_positions, self._with_positions),
         ]
-        for applies, step in steps if result.engine != NOBODY else ():
+        for applies, step in steps:
             with self._unless_it_cannot_be_opened():
                 result = await step(result) if applies else result
         return result if self._wants_positions else replace(result, lines=())  # They outweigh the text.
@@ -97,9 +101,4 @@ class Finishing:
 
 def _has_layout(result: PageResult) -> bool:
     """An engine that labels its blocks reads headers and footers too, and says which they are."""
-    return any(block.label != "page" for block in result.blocks)
-
-
-def _is_a_models_whole_page(result: PageResult) -> bool:
-    """The others were made by the very readers that a check would ask."""
-    return result.engine not in (cpu.NAME, TEXT_LAYER) and not result.is_excerpt
+    return bool(result.blocks) and all(block.label != "page" for block in result.blocks)

@@ -104,12 +104,14 @@ def _placed(result: PageResult, strip: Page) -> PageResult:
 def _joined(strips: Sequence[PageResult]) -> PageResult:
     if not strips:
         return PageResult("", NOBODY)
+    # One strip that fell back does not make it the embedded engine's page, which would go unchecked.
+    main = min(strips, key=lambda strip: (strip.engine == NOBODY, Flag.FALLBACK in strip.flags))
     return replace(
-        strips[0],
+        main,
         text="\n".join(strip.text for strip in strips if strip.text),
         flags=tuple(dict.fromkeys(flag for strip in strips for flag in strip.flags)),
         blocks=tuple(block for strip in strips for block in strip.blocks),
-        lines=tuple(line for strip in strips for line in strip.lines),
+        lines=tuple(line for strip in strips if strip.engine == main.engine for line in strip.lines),
         language=next((strip.language for strip in strips if strip.language), None),
         is_table=any(strip.is_table for strip in strips),
         is_diagram=any(strip.is_diagram for strip in strips),
