@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from olmwatch.model import Finish
 from olmwatch.pages.pool import WorkerPool
 from olmwatch.pages.prepared import Prepared
 from olmwatch.settings import Limits
@@ -15,5 +14,4 @@ class Materials:
     pool: WorkerPool
     limits: Limits
     scratch: Path  # A folder that lasts until the document has been delivered.
-    finish: Finish
     picture_size: int | None = None  # Of the pictures that the engine was shown.

@@ -125,14 +125,7 @@ class Life:
         document.reading = reading = Reading(source, sha256, record.arrived, self._reader.engine.name, pages, markers)
         if gate:
             gate.after_reading(reading)
-        materials = Materials(
-            prepared,
-            works.pool,
-            works.limits,
-            self._space.scratch,
-            document.door.finish,
-            self._reader.engine.picture_size,
-        )
+        materials = Materials(prepared, works.pool, works.limits, self._space.scratch, self._reader.engine.picture_size)
         return await self._step(lambda: formats.make(reading, materials, document.door.formats))
 
     async def _claim(self) -> str:

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from olmwatch.model import AS_READ, Reading
+from olmwatch.model import Reading
 from olmwatch.outputs import pdf
 from olmwatch.outputs.materials import Materials
 from olmwatch.pages.prepare import prepare
@@ -20,7 +20,7 @@ def searchable(desk):  # noqa: F811
         source, scratch = desk.spool(content)
         prepared = await prepare(desk.pool, source, scratch, [password] if password else [], Limits())
         pages = {number: result for number, result in enumerate(results, 1) if result}
-        materials = Materials(prepared, desk.pool, Limits(**limits), scratch, AS_READ)
+        materials = Materials(prepared, desk.pool, Limits(**limits), scratch)
         files = await pdf.make(Reading("scan.pdf", "0" * 64, 0.0, "test", pages), materials)
         path, note = files[".pdf"], files.get(".pdf.note.txt", b"").decode()
         return SimpleNamespace(path=path, note=note, source=source, is_unchanged=path.read_bytes() == content)

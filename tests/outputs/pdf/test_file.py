@@ -9,7 +9,7 @@ from PIL import Image, ImageFont
 
 from olmwatch.engines.cpu import OcrRequest, recognise
 from olmwatch.errors import Outage
-from olmwatch.model import AS_READ, Flag, PageResult, Reading
+from olmwatch.model import Flag, PageResult, Reading
 from olmwatch.outputs.materials import Materials
 from olmwatch.outputs.pdf import make
 from olmwatch.settings.schema import Limits
@@ -123,7 +123,7 @@ async def test_a_page_that_cannot_be_opened_is_named_and_the_others_get_their_te
 async def test_a_full_disk_is_an_outage(desk):
     prepared = await desk.prepare(saved(document()))
     (prepared.pdf.parent / "searchable.pdf").symlink_to("/dev/full")
-    materials = Materials(prepared, desk.pool, Limits(), prepared.pdf.parent, AS_READ)
+    materials = Materials(prepared, desk.pool, Limits(), prepared.pdf.parent)
     with pytest.raises(Outage, match="is full"):
         await make(Reading("scan.pdf", "0" * 64, 0.0, "test", {1: READ}), materials)
 
