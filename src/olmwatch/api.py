@@ -26,7 +26,7 @@ from olmwatch.errors import DocumentError, SettingsError
 from olmwatch.intake.ignore import Ignore
 from olmwatch.lanes.choice import Chooser
 from olmwatch.meters import Meters
-from olmwatch.model import ALL_PAGES, PageSelection
+from olmwatch.model import ALL_PAGES, Dispute, PageSelection
 from olmwatch.settings import Settings
 from olmwatch.settings.load import Sources
 
@@ -43,6 +43,7 @@ class Page:
     text: str
     flags: tuple[str, ...]  # Why it may be wrong or incomplete.
     engine: str
+    disputes: tuple[Dispute, ...] = ()  # The passages for which a check has flagged it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,7 +170,7 @@ async def _read(order: _Order, results: asyncio.Queue[Result | None] | queue.Que
         if document.error is not None:
             results.put_nowait(Result(document.origin.source, error=document.error))
         elif (reading := document.reading) is not None:
-            read = (Page(n, page.text, tuple(map(str, page.flags)), page.engine) for n, page in reading.pages.items())
+            read = (Page(n, p.text, tuple(map(str, p.flags)), p.engine, p.disputes) for n, p in reading.pages.items())
             results.put_nowait(Result(reading.source, reading.text, tuple(read)))
 
     async def at_the_callers_pace(inputs: list[Input]) -> AsyncGenerator[Input, None]:

@@ -2,6 +2,7 @@
 
 import re
 
+from tests.support import http
 from tests.support.daemon import files
 from tests.support.documents import pdf_bytes, scanned
 
@@ -17,14 +18,15 @@ FAITHFUL = "\n\n".join([" ".join(FIRST), " ".join(SECOND), AMOUNT])
 INVENTED = "Members of our loyalty programme receive a voucher with each tenth purchase, valid at all branches."
 
 
-def test_what_a_model_drops_invents_or_changes_is_flagged_wherever_people_look(watch, server):
+def test_what_a_model_drops_invents_or_changes_is_flagged_wherever_people_look(watch, server, tmp_path):
     said = {
         "faithful": FAITHFUL,
         "text_missing": FAITHFUL.replace(" ".join(SECOND), ""),
         "text_not_on_page": f"{FAITHFUL}\n\n{INVENTED}",
         "numbers_differ": FAITHFUL.replace("1,280", "1,260"),
     }
-    daemon = watch("--server", server.url)
+    (config := tmp_path / "olmwatch.toml").touch()
+    daemon = watch("--server", server.url, OLMWATCH_CONFIG=config)
     for document, (name, text) in enumerate(said.items()):
         server.say(document, 1, text)
         daemon.drop(f"{name}.pdf", pdf_bytes(document, lines=LINES))
@@ -45,6 +47,12 @@ def test_what_a_model_drops_invents_or_changes_is_flagged_wherever_people_look(w
     assert "1 of 1 pages: numbers_differ" in daemon.command("status").stdout
     review = daemon.get("/" + re.search(r"review/\w+", daemon.get("/?q=numbers")[1])[0])[1]
     assert "A number in the text differs" in review and "1,280.50" in review
+
+    config.write_text('margins = "keep"')
+    assert daemon.command("reload", daemon.root).stdout == "Reloaded.\n"
+    with http.client(daemon) as client:
+        [page] = client.post("/v1/ocr", json=http.body(pdf_bytes(3, lines=LINES))).json()["pages"]
+    assert (page["text"].startswith(HEADER), page["disputes"]) == (True, [dispute])
 
 
 def test_a_scan_is_read_once_by_each_engine_for_its_check_and_its_margins(watch, server):

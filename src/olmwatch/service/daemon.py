@@ -130,13 +130,13 @@ class Daemon:
                 await self.reload()
 
     async def reload(self) -> dict[str, list[str]]:
-        """Apply changes to the inboxes and the tokens, and leave the lanes alone."""
+        """Apply changes to the inboxes, their rules and the tokens, and leave the lanes alone."""
         async with self._reloading:
             try:
                 settings = self._sources.load()
                 tokens = Tokens(settings, self._listen)
                 await self._follow(await _checked_orders(settings, self._state))
-                self.tokens = tokens
+                self.tokens, self.works.finish = tokens, settings.finish
             except (SettingsError, Outage) as error:
                 for line in str(error).splitlines():
                     logger.error(f"Keeping the old settings: {line}")

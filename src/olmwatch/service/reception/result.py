@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import BaseModel, Field
 
-from olmwatch.model import Flag, PageResult, Reading
+from olmwatch.model import Dispute, Flag, PageResult, Reading
 from olmwatch.outputs import markdown
 
 
@@ -20,6 +20,7 @@ class ResultPage(BaseModel):
     text: str = Field(description="As the engine wrote it, with any links or HTML. Not safe to render.")
     engine: str = Field(description="What made the text. It differs from the document's on a page that fell back.")
     flags: list[Flag] = Field(description="Why the page may be wrong or incomplete. Empty when nothing is in doubt.")
+    disputes: list[Dispute] = Field([], description="The passages for which a check has flagged the page.")
     rotation: int = Field(description="Degrees counter-clockwise that the page was turned before it was read.")
     blocks: list[ResultBlock] = Field(description="In reading order. Empty if the engine gives no boxes.")
 
@@ -33,6 +34,7 @@ class ResultPage(BaseModel):
             text=page.text,
             engine=page.engine,
             flags=list(page.flags),
+            disputes=list(page.disputes),
             rotation=page.rotation,
             blocks=blocks,
         )
