@@ -60,6 +60,16 @@ def test_head_page_number_and_stamp_are_found_whichever_way_the_page_lies(clockw
     }
 
 
+def test_a_numbered_head_may_stand_close_to_the_text():
+    assert list(margins([line("400", 70, 85), line("OF SHIPS", 250, 85), *paragraph(101)])) == ["400", "OF SHIPS"]
+
+
+def test_a_masthead_is_taken_only_from_a_page_that_has_a_title_besides():
+    masthead = line("Harbour News", 70, 20, 18)
+
+    assert list(margins([masthead, line("The pier reopens", 70, 90, 20), *BODY])) == ["Harbour News"]
+
+
 def test_a_strip_has_no_margin_where_it_was_cut():
     assert list(margins(AROUND[:3] + BODY, region=Box(0, 0.5, 1, 1))) == ["Page 3 of 9"]
     assert list(margins(AROUND[:3] + BODY, 180, region=Box(0, 0.5, 1, 1))) == ["Annual report", "Harbour Trading"]
@@ -77,6 +87,8 @@ def test_a_strip_has_no_margin_where_it_was_cut():
         [*BODY, line("1 See the report of last year.", 70, 700, 9)],
         [*BODY, line("Total", 70, 760), line("1,280.50", 450, 760)],
         [*BODY, line("Figure 3: Ships by month", 70, 760, 9)],
+        [*BODY, line("See www.example.org for more.", 70, 690)],
+        [line("12", 70, 70), line("Chair", 200, 70), line("13", 70, 95), line("Lamp", 200, 95), *BODY],
         [*BODY, line("Ships by month", 200, 450, clockwise=-90)],
     ],
     ids=[
@@ -89,6 +101,8 @@ def test_a_strip_has_no_margin_where_it_was_cut():
         "footnote",
         "total",
         "caption",
+        "address in the last sentence",
+        "row of a table",
         "axis of a chart",
     ],
 )

@@ -1,6 +1,7 @@
 """The lane of the embedded engine: a pool of workers, each of which reads one page at a time."""
 
 import asyncio
+from pathlib import Path
 
 from olmwatch.engines.cpu import OcrRequest, recognise
 from olmwatch.errors import WorkerLost
@@ -36,8 +37,8 @@ class CpuLane(Lane[OcrRequest, PageResult]):
             raise Setback(str(loss) or "it needs too much memory", "error", Blame.REQUEST) from None
 
 
-def cpu_shares(settings: CpuSettings) -> tuple[int, int]:
+def cpu_shares(settings: CpuSettings, root: Path = Path("/")) -> tuple[int, int]:
     """How many workers, and how many threads for each. Pages side by side use cores better than threads do."""
-    cpus = usable_cpus()
-    workers = settings.workers or max(1, min(cpus, usable_memory() // MEMORY_PER_WORKER - 1, MOST_WORKERS))
+    cpus = usable_cpus(root)
+    workers = settings.workers or max(1, min(cpus, usable_memory(root) // MEMORY_PER_WORKER - 1, MOST_WORKERS))
     return workers, max(1, min(cpus // workers, 4))

@@ -14,17 +14,20 @@ from typing import NamedTuple
 from olmwatch.model import WHOLE_PAGE, Box, Margin, PrintedLine
 
 # In fractions of the page, from its edge.
+BRINK = 0.06
 RIM = 0.08  # Next to no body text lies this far out.
 REACH = 0.17  # No margin is wider.
 SIDE = 0.12
 
 # In heights of a line of the body.
+CLOSE = 0.15
 APART = 0.6
+FINE_PRINT = 0.75
 SMALLER = 0.9
 LARGER = 1.25
 
-MOST_ROWS = 4
-MOST_BANDS = 3
+MOST_ROWS = 6
+MOST_SKEW = math.sin(math.radians(20))
 
 _NUMBER = r"(?:\d{1,4}|(?=[ivxl])(?:xl|l?x{0,3})(?:ix|iv|v?i{0,3}))"
 _PAGE = r"(?:page|pg?\.|seite|s\.|p[aá]gina|p[aá]g\.|side|sida|sivu|strona|стр\.|страница)"
@@ -54,7 +57,17 @@ class _Placed(NamedTuple):
         return self.far - self.near
 
 
-_Row = list[_Placed]
+_Row = list[_Placed]  # From left to right.
+_FAR_OFF = _Placed(1, 1, 0, 0, "", -1)
+
+
+class _Band(NamedTuple):
+    """Rows that stand close together, from the edge inwards."""
+
+    rows: Sequence[_Row]
+    following: _Row
+    gap: float  # To that, in heights of a line of the body.
+    is_outermost: bool
 
 
 def marked(lines: Sequence[PrintedLine], aspect: float, region: Box = WHOLE_PAGE) -> tuple[PrintedLine, ...]:
@@ -65,10 +78,9 @@ def marked(lines: Sequence[PrintedLine], aspect: float, region: Box = WHOLE_PAGE
     """
     quarter, level, across = _upright(lines, aspect)
     found: dict[int, Margin] = {}
-    if level:
+    if size := _body_height(level):
         edges = (region.top <= 0, region.right >= 1, region.bottom >= 1, region.left <= 0)
         top, right, bottom, left = edges[quarter:] + edges[:quarter]
-        size = _body_height(level)
         if top:
             found |= dict.fromkeys(_along_edge(level, size, Margin.HEADER), Margin.HEADER)
         if bottom:
@@ -93,8 +105,9 @@ def _upright(lines: Sequence[PrintedLine], aspect: float) -> tuple[int, list[_Pl
     quarters = [round(math.atan2(run.imag, run.real) / (math.pi / 2)) % 4 for run in runs]
     letters, headings = [0] * 4, [0j] * 4
     for line, run, quarter in zip(lines, runs, quarters, strict=True):
-        letters[quarter] += len(line.text)
-        headings[quarter] += run
+        if min(abs(run.real), abs(run.imag)) < MOST_SKEW * abs(run):  # Not the slanted labels of a chart.
+            letters[quarter] += len(line.text)
+            headings[quarter] += run
     most = letters.index(max(letters))
     if not headings[most]:
         return 0, [], []
@@ -125,26 +138,27 @@ def _body_height(lines: Sequence[_Placed]) -> float:
 
 
 def _along_edge(lines: Sequence[_Placed], size: float, margin: Margin) -> list[int]:
-    """Peel bands of lines off one edge, for as long as they look like a margin's."""
-    taken: list[int] = []
-    band: list[_Placed] = []
-    far, peeled = 0.0, 0
-    for line in sorted(lines):
-        if band and line.near - far > APART * size:
-            if peeled == MOST_BANDS or not _is_margin(_rows(band), line.near - far, size, margin, bool(peeled)):
-                break
-            taken += [each.number for each in band]
-            band, peeled = [], peeled + 1
-        band.append(line)
-        far = max(far, line.far)
-        if far > REACH:
+    """Peel bands of rows off one edge, for as long as they look like a margin's."""
+    rows = _rows(sorted(line for line in lines if line.near < 2 * REACH))
+    rows.append([min((line for line in lines if line.near >= 2 * REACH), default=_FAR_OFF)])
+    start = 0
+    for stop, (row, following) in enumerate(pairwise(rows), 1):
+        far = max(line.far for line in row)
+        gap = (min(line.near for line in following) - far) / size
+        if far > REACH or stop > MOST_ROWS:
             break
-    return taken
+        # The running head of a book may be hardly further from the text than its lines are from each other.
+        if gap > APART or (stop == 1 and gap > CLOSE and len(row) > 1 and _is_numbered(row, following)):
+            tallest = max((line.height for line in lines if line.near > far and len(line.text) > 5), default=0.0)
+            if not _is_margin(_Band(rows[start:stop], following, gap, is_outermost=not start), margin, size, tallest):
+                break
+            start = stop
+    return [line.number for row in rows[:start] for line in row]
 
 
-def _rows(band: Sequence[_Placed]) -> list[_Row]:
+def _rows(lines: Sequence[_Placed]) -> list[_Row]:
     rows: list[_Row] = []
-    for line in band:
+    for line in lines:
         if rows and (line.near + line.far) / 2 < rows[-1][0].far:
             rows[-1].append(line)
         else:
@@ -152,30 +166,43 @@ def _rows(band: Sequence[_Placed]) -> list[_Row]:
     return [sorted(row, key=lambda line: line.left) for row in rows]
 
 
-def _is_margin(rows: Sequence[_Row], gap: float, size: float, margin: Margin, is_inner: bool) -> bool:
-    lines = [line for row in rows for line in row]
-    if len(rows) > MOST_ROWS:
+def _is_margin(band: _Band, margin: Margin, size: float, tallest: float) -> bool:
+    """`size` is the height of the body's lines, and `tallest` that of the largest words further in."""
+    lines = [line for row in band.rows for line in row]
+    rows = band.rows if margin is Margin.HEADER else band.rows[::-1]
+    far, longest = max(line.far for line in lines), max(lines, key=lambda line: len(line.text))
+    is_small, first, last = longest.height < SMALLER * size, rows[0][0].text, rows[-1][-1].text
+    if len(lines) == 1 and _FOLIO.fullmatch(first):
+        is_scale = len(band.following) == 1 and band.following[0].text.isdecimal()
+        return not is_scale and longest.height < 1.6 * size and (band.is_outermost or far < RIM or not first.isalnum())
+    if _CAPTION.match(first) or _is_cells(band.rows[-1], band.following):
         return False
-    if len(lines) == 1 and _FOLIO.fullmatch(lines[0].text):
-        return lines[0].height < 2 * size and not is_inner
-    longest = max(lines, key=lambda line: len(line.text))
-    first = rows[0 if margin is Margin.HEADER else -1][0].text
-    if longest.height > LARGER * size or _CAPTION.match(first):
+    if margin is Margin.FOOTER and _NOTE.match(first) and (far > RIM or last.endswith(".") or "://" in last):
         return False
-    is_small, is_far_out = longest.height < SMALLER * size, max(line.far for line in lines) < RIM
-    is_numbered = len(rows[0]) <= 3 and any(_FOLIO.fullmatch(line.text) for line in (rows[0][0], rows[0][-1]))
-    if margin is Margin.FOOTER and _NOTE.match(first) and not is_far_out:
-        return False
-    if any(_IMPRINT.search(line.text) for line in lines) and (is_small or len(rows) == 1):
-        return True
-    if _is_prose(rows if margin is Margin.HEADER else rows[::-1]) or any(_AMOUNT.search(line.text) for line in lines):
-        return False
-    if is_numbered and len(rows) <= 2:
-        return True
+    if longest.height <= LARGER * size and any(_IMPRINT.search(line.text) for line in lines):
+        return far < RIM or (is_small and len(rows) <= 2)
+    if _is_prose(rows) or any(_AMOUNT.search(line.text) for line in lines):
+        return margin is Margin.FOOTER and far < RIM and longest.height < FINE_PRINT * size
+    if longest.height <= LARGER * size and len(rows) <= 2 and _is_numbered(band.rows[0], band.following):
+        return band.is_outermost or far < RIM
     if margin is Margin.FOOTER:
-        return is_far_out and (is_small or gap > size)
+        return far < RIM and (is_small or (band.gap > 1 and longest.height <= LARGER * size and last[-1:] != "."))
+    if far < BRINK and tallest > max(1.15 * size, 0.75 * longest.height):
+        return True  # A masthead: the page has a title of its own.
     # A lone line at the top, in the body's type, may well be the title.
-    return is_far_out and len(rows) <= 2 and (is_small or len(rows[0]) > 1)
+    return far < RIM and len(rows) <= 2 and (is_small or (len(rows[0]) > 1 and longest.height <= LARGER * size))
+
+
+def _is_numbered(row: _Row, following: _Row) -> bool:
+    return len(row) <= 3 and any(_FOLIO.fullmatch(row[end].text) for end in (0, -1)) and not _is_cells(row, following)
+
+
+def _is_cells(row: _Row, following: _Row) -> bool:
+    """Whether it is the first or last row of a table: the next one is near, and has short lines under all of its."""
+    if min(len(row), len(following)) < 2 or following[0].near - row[0].far > 3 * row[0].height:
+        return False
+    is_under = all(any(other.left < line.right and line.left < other.right for other in following) for line in row)
+    return is_under and any(len(other.text) < 20 for other in following)
 
 
 def _is_prose(rows: Sequence[_Row]) -> bool:

@@ -136,6 +136,8 @@ Profiles = Annotated[
 class CpuSettings(Section):
     picture_size: Annotated[int, Field(ge=256, le=8192)] = 1600
     workers: PositiveInt | None = None
+    recogniser: FullPath | None = None
+    alphabet: FullPath | None = None
 
 
 class WebhookSettings(Section):

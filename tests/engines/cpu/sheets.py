@@ -10,6 +10,7 @@ import pikepdf
 from PIL import Image
 
 from olmwatch.engines.cpu import OcrRequest, recognise
+from olmwatch.engines.cpu.lines import Line
 from olmwatch.model import WHOLE_PAGE, PageRef
 from olmwatch.pages.render import render
 from tests.support.programs import unavailable
@@ -28,6 +29,23 @@ ORCHARD = (
 # Maps every letter to the next, as a font with a wrong table does.
 _SCRAMBLE = b"""begincmap 1 begincodespacerange <00> <ff> endcodespacerange
 2 beginbfrange <41> <59> <0042> <61> <79> <0062> endbfrange endcmap"""
+
+
+def line(text, x, y, height=12):
+    """A box alone, whose top is y. A letter is 5 units wide."""
+    return Line(text, x, y, x + len(text) * height * 5 / 12, y + height)
+
+
+def stack(texts, x, y, pitch=12, height=12):
+    return [line(text, x, y + pitch * row, height) for row, text in enumerate(texts) if text]
+
+
+def column(text, x, y, letters=36, **options):
+    return stack(textwrap.wrap(text, letters), x, y, **options)
+
+
+def table(rows, xs, y, pitch=16):
+    return [cell for texts, x in zip(zip(*rows, strict=True), xs, strict=True) for cell in stack(texts, x, y, pitch)]
 
 
 def dejavu():
@@ -83,15 +101,16 @@ def read(path, size=640, region=WHOLE_PAGE):
 
 
 def word_starts(result, clockwise=0):
-    """The bottom left corner of each word as x + yj, in points of the page before it was turned."""
+    """Where each word starts, half way up, as x + yj, in points of the page before it was turned."""
     turn = cmath.rect(1, math.radians(clockwise))
     cos, sin = abs(turn.real), abs(turn.imag)
     width, height = WIDTH * cos + HEIGHT * sin, WIDTH * sin + HEIGHT * cos
     starts = {}
     for line in result.lines:
-        left, right = (complex((x - 0.5) * width, (y - 0.5) * height) for x, y in (line.bottom_left, line.bottom_right))
+        corners = (line.bottom_left, line.bottom_right, line.top_left)
+        left, right, top = (complex((x - 0.5) * width, (y - 0.5) * height) for x, y in corners)
         for word, edge in zip(line.text.split(), line.edges[::2], strict=True):
-            starts[word] = (left + (right - left) * edge / 1000) / turn + complex(WIDTH, HEIGHT) / 2
+            starts[word] = ((left + top) / 2 + (right - left) * edge / 1000) / turn + complex(WIDTH, HEIGHT) / 2
     return starts
 
 

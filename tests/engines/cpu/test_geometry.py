@@ -55,9 +55,10 @@ def test_a_line_is_parted_only_at_gaps_much_wider_than_its_spaces(printed, lette
     assert [piece.text for piece in parted(line, places, writing)] == pieces
 
 
-def test_blank_paper_is_not_looked_at():
+def test_blank_paper_and_rules_are_not_looked_at():
     page = np.full((100 * STRIDE, 100 * STRIDE), 250, np.uint8)
-    page[500:510, 500:600] = 0
+    page[500:510, 500:700:2] = 0
+    page[900:902, 100:3000] = page[700:2000, 800:803] = 0
 
     [(seen, _)] = tiles(page)
 

@@ -1,15 +1,15 @@
 """Order and paragraphs from boxes alone. A letter is 5 units wide, and a line 12 high."""
 
+import re
 import textwrap
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from olmwatch.engines.cpu.layout import arrange
+from olmwatch.engines.cpu.layout import paragraphs_of
 from olmwatch.engines.cpu.lines import Line
-from olmwatch.engines.cpu.paragraphs import text_of
-from tests.engines.cpu.sheets import HARBOUR, ORCHARD
+from tests.engines.cpu.sheets import HARBOUR, ORCHARD, column, line, stack, table
 
 MILL = (
     "Water from the upper pond drives the wheel of the old mill for most of the year, although the miller has to "
@@ -17,28 +17,15 @@ MILL = (
 )
 
 
-def line(text, x, y, height=12):
-    return Line(text, x, y, x + len(text) * height * 5 / 12, y + height)
-
-
-def stack(texts, x, y, pitch=12, height=12):
-    return [line(text, x, y + pitch * row, height) for row, text in enumerate(texts) if text]
-
-
-def column(text, x, y, letters=36, **options):
-    return stack(textwrap.wrap(text, letters), x, y, **options)
-
-
-def table(rows, xs, y, pitch=16):
-    return [cell for texts, x in zip(zip(*rows, strict=True), xs, strict=True) for cell in stack(texts, x, y, pitch)]
-
-
 def as_rows(rows):
     return "\n".join("  ".join(filter(None, row)) for row in rows)
 
 
 def read(lines):
-    return text_of(arrange(lines[::-1]))
+    """With the cells of a table two spaces apart, like those of any other row."""
+    return "\n\n".join(
+        re.sub("\t+", "  ", each.text).replace("\n  ", "\n").strip() for each in paragraphs_of(lines[::-1])
+    )
 
 
 def paragraphs(lines):

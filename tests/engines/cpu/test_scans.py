@@ -53,7 +53,7 @@ def test_each_word_lies_where_it_is_printed(pdf, clockwise):
 
     found = word_starts(read(scanned(pdf, content + stamp, clockwise)), clockwise)
 
-    expected = {word: complex(x, 63) for word, x in starts.items()} | {"Received": complex(22, 240)}
+    expected = {word: complex(x, 56.5) for word, x in starts.items()} | {"Received": complex(16, 240)}
     assert found == pytest.approx(expected, abs=2.5)
 
 
@@ -62,7 +62,7 @@ def test_columns_under_a_title_are_read_one_after_the_other_even_when_skewed(pdf
     title = "Notes from the coast and the country"
     content = text(title, 50, 40, 18) + paragraph(HARBOUR, 25, 70, 38) + paragraph(ORCHARD, 215, 70, 38)
 
-    assert read(scanned(pdf, content, clockwise)).text == f"{title}\n\n{HARBOUR}\n\n{ORCHARD}"
+    assert read(scanned(pdf, content, clockwise)).text.lstrip("#") == f" {title}\n\n{HARBOUR}\n\n{ORCHARD}"
 
 
 def test_the_rows_of_a_crooked_invoice_stay_whole(pdf):
@@ -73,7 +73,20 @@ def test_the_rows_of_a_crooked_invoice_stay_whole(pdf):
         for cell, x in zip(row, (25, 220, 330), strict=True)
     )
 
-    assert read(scanned(pdf, content, clockwise=3)).text.splitlines() == ["  ".join(row) for row in rows]
+    [block] = read(scanned(pdf, content, clockwise=3)).blocks
+
+    assert (block.label, block.text.splitlines()) == ("table", ["\t".join(row) for row in rows])
+
+
+def test_a_bold_heading_and_a_ruled_table_are_found_on_a_crooked_scan(pdf):
+    heading = "q 0.5 w " + text("Terms", 25, 40, mode=2) + "Q"
+    rules = [rectangle(25, y, 240, 0.6) for y in (60, 80, 115)] + [rectangle(x, 60, 0.6, 55) for x in (25, 95, 265)]
+    cells = text("Word", 30, 74) + text("Meaning", 100, 74) + text("Berth", 30, 100)
+    cells += text("The place at which", 100, 94) + text("Old Maid lies", 100, 107)
+
+    assert read(scanned(pdf, heading + "".join(rules) + cells, clockwise=2)).text.lstrip("#") == (
+        " Terms\n\n| Word | Meaning |\n|---|---|\n| Berth | The place at which Old Maid lies |"
+    )
 
 
 def test_accents_are_kept_and_commas_from_the_line_above_do_not_become_more(pdf):

@@ -41,7 +41,18 @@ def test_lines_keep_the_print_as_it_is_and_place_its_words(pdf):
     result = read(typeset(pdf, BODY + text("A very long har-", 25, 160) + text("bour wall", 25, 172)))
 
     assert [line.text for line in result.lines[-2:]] == ["A very long har-", "bour wall"]
-    assert word_starts(result)["wall"] == pytest.approx(complex(47.8, 174.8), abs=0.5)
+    assert word_starts(result)["wall"] == pytest.approx(complex(47.8, 168.8), abs=0.5)
+
+
+def test_a_drop_capital_and_spaces_that_are_only_gaps_come_from_the_layer(pdf):
+    beside = paragraph("ver the years the harbour has silted up, so that large ships now wait outside it", 56, 160, 40)
+    gaps = "BT /Plain 10 Tf 25 60 Td [(tight) -170 (words) -170 (here)] TJ ET"
+
+    result = read(typeset(pdf, BODY + text("O", 25, 184, 42) + beside + gaps))
+
+    assert "\nOver the years" in result.text
+    assert result.text.endswith("tight words here")
+    assert {line.confidence for line in result.lines} == {1.0}
 
 
 def test_russian_which_ocr_cannot_read_comes_from_the_layer(pdf):
@@ -100,7 +111,7 @@ def test_words_that_are_not_in_the_layer_are_read_in_their_place(pdf, tmp_path):
         body.pages[0].add_overlay(top.pages[0], pikepdf.Rectangle(25, 70, 125, 145))
         body.save(pdf)
 
-    assert read(pdf).text == f"{BODY_TEXT}\n\nPaid in full\n\nThe end"
+    assert read(pdf).text == f"{BODY_TEXT}\n\n# Paid in full\n\nThe end"
 
 
 def test_the_old_ocr_behind_a_scan_is_ignored(pdf, tmp_path):

@@ -5,7 +5,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from olmwatch.engines.cpu.lines import Span
-from olmwatch.engines.cpu.networks import LINE_HEIGHT, Pixels, Quad, Reading
+from olmwatch.engines.cpu.networks import Quad
+from olmwatch.engines.cpu.recogniser import LINE_HEIGHT, Pixels, Reading
 
 MARGIN = LINE_HEIGHT // 4
 ACCENT_ROOM = LINE_HEIGHT // 12  # The accent of a capital may stand a little above the box.
@@ -89,6 +90,17 @@ def writing(line: Pixels) -> list[Span]:
     inked = ink[LINE_HEIGHT // 6 : -LINE_HEIGHT // 6].any(axis=0) & ~ink.all(axis=0)
     changes = (np.flatnonzero(np.diff(inked, prepend=False, append=False)) / line.shape[1]).tolist()
     return list(zip(changes[::2], changes[1::2], strict=True))
+
+
+def stroke_width(line: Pixels) -> float:
+    """In pixels: twice the ink's area over its outline. Shades of grey count, so a fraction of a pixel shows."""
+    if min(line.shape[:2]) < 4:
+        return 0.0
+    grey = np.asarray(cv2.cvtColor(line, cv2.COLOR_BGR2GRAY), np.float32)
+    ink = np.abs(grey - np.median(grey[::3, ::3]))
+    ink = np.maximum(ink - 0.2 * ink.max(), 0)  # The paper's grain.
+    outline = np.hypot(np.diff(ink, axis=0)[:, 1:], np.diff(ink, axis=1)[1:]).sum()
+    return float(2 * ink.sum() / outline) if outline else 0.0
 
 
 def unread_share(line: Pixels, reading: Reading) -> float:

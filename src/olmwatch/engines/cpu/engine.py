@@ -1,18 +1,42 @@
 """The two ends of a request: the engine in the daemon that asks, and the function in the worker that answers."""
 
 import ctypes
+import hashlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
-from olmwatch.errors import PageError, RequestFailed
+from olmwatch.errors import PageError, RequestFailed, SettingsError
 from olmwatch.model import PageRef, PageResult
 from olmwatch.pages.page import Page
 from olmwatch.settings.schema import CpuSettings
 
 NAME = "cpu"
 MODEL = "PP-OCRv6-small"
-REVISION = 2  # Raise it when a change in this package changes the text, so that older results are not reused.
+REVISION = 3  # Raise it when a change in this package changes the text, so that older results are not reused.
 ATTEMPTS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class OtherRecogniser:
+    path: Path
+    alphabet: Path | None
+    digest: str  # Of both files, which may be replaced under the same names.
+
+    @classmethod
+    def checked(cls, path: Path, alphabet: Path | None) -> Self:
+        """Raises SettingsError. It loads the network once, so that a wrong file stops the start and fails no page."""
+        from olmwatch.engines.cpu.recogniser import Recogniser
+
+        digest = hashlib.sha256()
+        for key, file in {"recogniser": path, "alphabet": alphabet}.items():
+            try:
+                digest.update(file.read_bytes() if file else b"")
+            except OSError as error:
+                raise SettingsError(f"cpu.{key}: cannot read {file}: {error.strerror}. Correct the path") from None
+        Recogniser(path, alphabet, threads=1)
+        return cls(path, alphabet, digest.hexdigest()[:16])
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +44,7 @@ class OcrRequest:
     page: PageRef
     picture_size: int = 1600
     threads: int = 1
+    recogniser: OtherRecogniser | None = None
 
 
 class CpuEngine:
@@ -29,13 +54,17 @@ class CpuEngine:
     def __init__(self, settings: CpuSettings, threads: int) -> None:
         self._settings = settings
         self._threads = threads
+        if settings.alphabet and not settings.recogniser:
+            raise SettingsError("cpu.alphabet is set without cpu.recogniser. Set both, or neither")
+        self._other = OtherRecogniser.checked(settings.recogniser, settings.alphabet) if settings.recogniser else None
 
     @property
     def recipe(self) -> str:
-        return f"{NAME} {MODEL} revision={REVISION} picture_size={self._settings.picture_size}"
+        model = f"recogniser={self._other.digest}" if self._other else MODEL
+        return f"{NAME} {model} revision={REVISION} picture_size={self._settings.picture_size}"
 
     async def read(self, page: Page, ask: Callable[[OcrRequest], Awaitable[PageResult]]) -> PageResult:
-        request = OcrRequest(page.ref, self._settings.picture_size, self._threads)
+        request = OcrRequest(page.ref, self._settings.picture_size, self._threads, self._other)
         for _ in range(ATTEMPTS):
             try:
                 return await ask(request)

@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 
 from olmwatch.engines.cpu import crops
-from olmwatch.engines.cpu.networks import Networks, Pixels, Quad
-from olmwatch.engines.cpu.pose import Pose
+from olmwatch.engines.cpu.networks import Networks, Quad
+from olmwatch.engines.cpu.pose import Point, Pose
+from olmwatch.engines.cpu.recogniser import Pixels
 from olmwatch.engines.cpu.tiles import FAINTEST_INK, STRIDE
 
 
@@ -42,17 +43,24 @@ def exact_slant(picture: Pixels, quads: Sequence[Quad], rough: float) -> float:
 
 def find_lines(picture: Pixels, pose: Pose, size: int, networks: Networks) -> list[Quad]:
     """Quads in the picture's pixels. Each starts at the corner that is top left on the upright page."""
+    small, scale, origin = upright(picture, pose, size)
+    return [_in_picture(quad, pose, scale, origin) for quad in networks.find(small)]
+
+
+def upright(picture: Pixels, pose: Pose, size: int) -> tuple[Pixels, float, Point]:
+    """The page shrunk and turned upright, by how much it was shrunk, and where on the upright page its corner is."""
     scale = min(1.0, size / max(pose.width, pose.height))
     corners = np.array([pose.upright(x, y) for x in (0, pose.width) for y in (0, pose.height)])
-    origin = corners.min(axis=0)
+    left, top = corners.min(axis=0).tolist()
     width, height = (int(side) for side in np.ceil(np.ptp(corners, axis=0) * scale / STRIDE - 1e-6) * STRIDE)
-
-    def in_picture(points: Quad) -> Quad:
-        return np.array([pose.in_picture(*(point / scale + origin)) for point in points], np.float32)
-
     basis = np.array([(0, 0), (width, 0), (0, height)], np.float32)
-    matrix = cv2.getAffineTransform(in_picture(basis) * np.float32(scale), basis)
+    matrix = cv2.getAffineTransform(_in_picture(basis, pose, scale, (left, top)) * np.float32(scale), basis)
     small = crops.shrunk(picture, scale)
     paper = np.median(small[::8, ::8], axis=(0, 1)).tolist()
-    upright = cv2.warpAffine(small, matrix, (width, height), flags=cv2.INTER_CUBIC, borderValue=paper)
-    return [in_picture(quad) for quad in networks.find(np.asarray(upright, np.uint8))]
+    smoothing = cv2.INTER_CUBIC if pose.degrees else cv2.INTER_NEAREST
+    turned = cv2.warpAffine(small, matrix, (width, height), flags=smoothing, borderValue=paper)
+    return np.asarray(turned, np.uint8), scale, (left, top)
+
+
+def _in_picture(points: Quad, pose: Pose, scale: float, origin: Point) -> Quad:
+    return np.array([pose.in_picture(*(point / scale + origin)) for point in points], np.float32)

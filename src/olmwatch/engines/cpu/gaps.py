@@ -2,16 +2,20 @@
 
 import math
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
+from olmwatch.engines.cpu.direction import has_leftward
 from olmwatch.engines.cpu.lines import Line, Span
 
 # In line heights.
 WORD_GAP = 0.15
+WIDE_SPACE = 0.4
+NARROWEST_GUTTER = 0.55
 WIDE_GAP = 0.6
 SURELY_APART = 1.2
 PADDING = 0.15
@@ -36,11 +40,49 @@ def parted(line: Line, places: Sequence[float], writing: Sequence[Span]) -> list
     wide = min(max(WIDE_GAP, 2 * median(spaces)), SURELY_APART) if len(spaces) > 2 else SURELY_APART
     words = _words(line, places, writing, blanks)
     cuts = [at for at, pair in enumerate(pairwise(words), 1) if (pair[1].start - pair[0].stop) * line.length >= wide]
+    return _pieces(line, words, cuts)
+
+
+def parted_at_gutters(lines: Sequence[Line]) -> list[Line]:
+    """A narrow gutter is no wider than a space of justified type. But the lines around it start where it ends."""
+    starts = sorted((_place(line, line.words[0][0]), line.middle) for line in lines if line.words)
+
+    def is_gutter(line: Line, start: float, stop: float) -> bool:
+        if stop - start < NARROWEST_GUTTER * line.height:
+            return False
+        near = starts[bisect(starts, (stop - line.height / 4,)) : bisect(starts, (stop + line.height / 4,))]
+        return sum(abs(middle - line.middle) < 6 * line.height for _, middle in near) >= 2
+
+    return [piece for line in lines for piece in _cut(line, partial(is_gutter, line))]
+
+
+def cut_at(line: Line, places: Sequence[float]) -> list[Line]:
+    """The line cut between any two words that one of these places lies between."""
+    return _cut(line, lambda start, stop: any(start <= place <= stop for place in places)) if places else [line]
+
+
+def cut_at_wide_spaces(line: Line) -> list[Line]:
+    return _cut(line, lambda start, stop: stop - start > WIDE_SPACE * line.height)
+
+
+def _cut(line: Line, parts: Callable[[float, float], bool]) -> list[Line]:
+    blanks = ((_place(line, before[1]), _place(line, after[0])) for before, after in pairwise(line.words))
+    cuts = [at for at, blank in enumerate(blanks, 1) if parts(*blank)]
+    if not cuts or len(line.words) != len(line.text.split()) or has_leftward(line.text):
+        return [line]
+    return _pieces(line, [_Word(text, *span) for text, span in zip(line.text.split(), line.words, strict=True)], cuts)
+
+
+def _place(line: Line, share: float) -> float:
+    return line.left + share * line.width
+
+
+def _pieces(line: Line, words: Sequence[_Word], cuts: Sequence[int]) -> list[Line]:
     pieces = []
     for first, last in pairwise([0, *cuts, len(words)]):
         start = words[first].start - PADDING / line.length if first else 0.0
         stop = words[last - 1].stop + PADDING / line.length if last < len(words) else 1.0
-        pieces.append(_piece(line, words[first:last], start, stop))
+        pieces.append(_piece(replace(line, printed=()) if first else line, words[first:last], start, stop))
     return pieces
 
 

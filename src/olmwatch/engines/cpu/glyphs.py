@@ -1,5 +1,6 @@
 """The characters that a PDF page draws, placed in its picture."""
 
+import cmath
 import ctypes
 import math
 from collections.abc import Callable, Iterator
@@ -8,7 +9,6 @@ from typing import NamedTuple
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
-from olmwatch.engines.cpu.pose import Point
 from olmwatch.model import Box, PageRef
 from olmwatch.pages.render import open_page
 
@@ -17,6 +17,8 @@ MOSTLY_PICTURE = 0.6  # Of the page's area. The text of a scan is another progra
 
 _GRID = 1 << 20  # pdfium maps to whole device pixels only.
 _LINE_END_HYPHENS = (0x2, 0xFFFE)
+
+Placement = Callable[[float, float], complex]  # To x + yj.
 
 
 class Glyph(NamedTuple):
@@ -29,6 +31,12 @@ class Glyph(NamedTuple):
     size: float
     font: int
     after_space: bool = False
+    skip: float = 0.0  # How far the pen moved on since the glyph before, in sizes of the type.
+
+
+class _Style(NamedTuple):
+    size: float
+    font: int
 
 
 def glyphs_of(ref: PageRef, width: int, height: int) -> list[Glyph]:
@@ -53,42 +61,55 @@ def _is_scan(page: pdfium.PdfPage) -> bool:
     return bool(area > MOSTLY_PICTURE * page.get_width() * page.get_height())
 
 
-def _placement(page: pdfium.PdfPage, region: Box, width: int, height: int) -> Callable[[float, float], Point]:
+def _placement(page: pdfium.PdfPage, region: Box, width: int, height: int) -> Placement:
     """From the PDF's own coordinates, which know nothing of /Rotate and the crop box, to the picture's."""
 
-    def place(x: float, y: float) -> Point:
+    def exact(x: float, y: float) -> complex:
         across, down = ctypes.c_int(), ctypes.c_int()
         raw.FPDF_PageToDevice(page, 0, 0, _GRID, _GRID, 0, x, y, across, down)
-        return (
+        return complex(
             (across.value / _GRID - region.left) / (region.right - region.left) * width,
             (down.value / _GRID - region.top) / (region.bottom - region.top) * height,
         )
 
-    return place
+    left, bottom, _, _ = page.get_bbox()
+    step = max(page.get_size())
+    corner = exact(left, bottom)
+    per_x, per_y = (exact(left + step, bottom) - corner) / step, (exact(left, bottom + step) - corner) / step
+    return lambda x, y: corner + (x - left) * per_x + (y - bottom) * per_y
 
 
-def _upright_glyphs(text: pdfium.PdfTextPage, place: Callable[[float, float], Point]) -> Iterator[Glyph]:
-    after_space = False
-    matrix, x, y = raw.FS_MATRIX(), ctypes.c_double(), ctypes.c_double()
+def _upright_glyphs(text: pdfium.PdfTextPage, place: Placement) -> Iterator[Glyph]:
+    after_space, pen = False, math.inf
+    styles: dict[int | None, _Style | None] = {None: None}
+    x, y, advance = ctypes.c_double(), ctypes.c_double(), raw.FS_RECTF()
     for index in range(text.count_chars()):
-        code = raw.FPDFText_GetUnicode(text, index)
+        code = raw.FPDFText_GetUnicode(text.raw, index)
         character = "-" if code in _LINE_END_HYPHENS else chr(min(code, 0x10FFFF))
         if character.isspace():
             after_space = True
             continue
-        drawn = raw.FPDFText_GetTextObject(text, index)
-        if not drawn or raw.FPDFTextObj_GetTextRenderMode(drawn) == raw.FPDF_TEXTRENDERMODE_INVISIBLE:
+        drawn = ctypes.cast(raw.FPDFText_GetTextObject(text.raw, index), ctypes.c_void_p).value
+        if drawn not in styles:
+            styles[drawn] = _style(text, index, place)
+        if not (style := styles[drawn]):
             continue
-        raw.FPDFText_GetMatrix(text, index, matrix)
-        raw.FPDFText_GetCharOrigin(text, index, x, y)
-        em = raw.FPDFText_GetFontSize(text, index)
-        start, baseline = place(x.value, y.value)
-        ahead = place(x.value + em * matrix.a, y.value + em * matrix.b)
-        size = baseline - place(x.value + em * matrix.c, y.value + em * matrix.d)[1]
-        if size <= 0 or abs(math.atan2(ahead[1] - baseline, ahead[0] - start)) > math.radians(1):
-            continue
+        raw.FPDFText_GetCharOrigin(text.raw, index, x, y)
+        raw.FPDFText_GetLooseCharBox(text.raw, index, advance)
         left, bottom, right, top = text.get_charbox(index)
-        xs, ys = zip(place(left, bottom), place(right, top), strict=True)
-        font = ctypes.cast(raw.FPDFTextObj_GetFont(drawn), ctypes.c_void_p).value or 0
-        yield Glyph(character, min(xs), min(ys), max(xs), max(ys), baseline, size, font, after_space)
-        after_space = False
+        origin, one, other = place(x.value, y.value), place(left, bottom), place(right, top)
+        box = min(one.real, other.real), min(one.imag, other.imag), max(one.real, other.real), max(one.imag, other.imag)
+        yield Glyph(character, *box, origin.imag, *style, after_space, (origin.real - pen) / style.size)
+        after_space, pen = False, max(place(advance.left, advance.bottom).real, place(advance.right, advance.top).real)
+
+
+def _style(text: pdfium.PdfTextPage, index: int, place: Placement) -> _Style | None:
+    """That of all the characters that are drawn together with this one. None if they are hidden or not upright."""
+    drawn, matrix = raw.FPDFText_GetTextObject(text, index), raw.FS_MATRIX()
+    raw.FPDFText_GetMatrix(text, index, matrix)
+    em, origin = raw.FPDFText_GetFontSize(text, index), place(0, 0)
+    ahead, size = place(em * matrix.a, em * matrix.b) - origin, (origin - place(em * matrix.c, em * matrix.d)).imag
+    is_hidden = raw.FPDFTextObj_GetTextRenderMode(drawn) == raw.FPDF_TEXTRENDERMODE_INVISIBLE
+    if is_hidden or size <= 0 or abs(cmath.phase(ahead)) > math.radians(1):
+        return None
+    return _Style(size, ctypes.cast(raw.FPDFTextObj_GetFont(drawn), ctypes.c_void_p).value or 0)

@@ -1,17 +1,68 @@
-"""From loose lines to passages, past the typography that is not text or not where it seems to be."""
+"""From loose lines to paragraphs and tables, past the typography that is not text or not where it seems to be."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from olmwatch.engines.cpu.lines import CELL_GAP, Line
+from olmwatch.engines.cpu.headings import Type
+from olmwatch.engines.cpu.hyphens import words_of
+from olmwatch.engines.cpu.lines import CELL_GAP, Line, Row, usual_height
+from olmwatch.engines.cpu.markdown import Paragraph
 from olmwatch.engines.cpu.order import SHORTEST_PROSE, Passage, reading_order
+from olmwatch.engines.cpu.paragraphs import prose_of
+from olmwatch.engines.cpu.tables import Cells, as_paragraph, tables_in
 
 _LEADER = re.compile(r"(?: ?[.·…]){5,} ?")
 
 
-def arrange(lines: Sequence[Line]) -> list[Passage]:
-    return reading_order(_with_initials_attached(_without_leaders(lines)))
+def paragraphs_of(lines: Sequence[Line], ruled: Sequence[Cells] = ()) -> list[Paragraph]:
+    """In reading order. `ruled` has the tables that are known already, whose lines are not among the others."""
+    stand_ins = {_stand_in(cells): cells for cells in ruled}
+    everything = [*lines, *(line for cells in ruled for row in cells for cell in row for line in cell)]
+    passages = reading_order([*_with_initials_attached(_without_leaders(lines)), *stand_ins])
+    words = words_of(line.text for passage in passages for row in passage for line in row)
+    body = Type.of_body(everything)
+    paragraphs: list[Paragraph] = []
+    prose: list[Passage] = []
+    for passage in passages:
+        for rows, cells in _parts(passage, stand_ins):
+            prose.append(rows)
+            if cells:
+                paragraphs += [*prose_of(prose, words, body), as_paragraph(cells, words)]
+                prose = []
+    return paragraphs + prose_of(prose, words, body)
+
+
+def _stand_in(cells: Cells) -> Line:
+    """One line as wide as the table, which takes its place in the order."""
+    lines = [line for row in cells for cell in row for line in cell]
+    top, left, right = (
+        min(each.top for each in lines),
+        min(each.left for each in lines),
+        max(each.right for each in lines),
+    )
+    return Line("\N{OBJECT REPLACEMENT CHARACTER}", left, top, right, top + usual_height(lines))
+
+
+def _parts(passage: Passage, stand_ins: Mapping[Line, Cells]) -> Iterator[tuple[Passage, Cells | None]]:
+    """Each table, with the rows before it. Then the rest."""
+    rows: list[Row] = []
+    for row in passage:
+        if beside := [line for line in row if line not in stand_ins]:
+            rows.append(beside)
+        for line in filter(stand_ins.__contains__, row):
+            yield from _unruled_parts(rows)
+            yield [], stand_ins[line]
+            rows = []
+    yield from _unruled_parts(rows)
+
+
+def _unruled_parts(passage: Passage) -> Iterator[tuple[Passage, Cells | None]]:
+    start = 0
+    for table in tables_in(passage):
+        yield passage[start : table.start], table.cells
+        start = table.stop
+    yield passage[start:], None
 
 
 def _without_leaders(lines: Sequence[Line]) -> list[Line]:

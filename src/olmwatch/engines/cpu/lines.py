@@ -12,10 +12,11 @@ from olmwatch.model import PrintedLine
 Span = tuple[float, float]  # In fractions of a line's length.
 
 CELL_GAP = "  "  # Between the cells of a row. No other text has two spaces.
+BOLD = 1.22  # Times the thickness of regular strokes.
 
 _LIST_MARK = re.compile(
-    r"[•·●○◦▪■□☐☑☒➢►▶✓]|[-–—*] "  # noqa: RUF001
-    r"|\(?(\d{1,2}|[a-z]|[ivx]{2,4})[.)] |\[\d{1,3}\] |[A-Z]\d{1,2}[.:]? (?![a-z])"
+    r"[•·●○。◦▪■□☐☑☒➢►▶✓]|[-–—*] "  # noqa: RUF001
+    r"|\(?(\d{1,3}|[a-z]|[ivx]{2,4})[.)] |\[\d{1,3}\] |[A-Z]\d{1,2}[.:]? (?![a-z])"
 )
 
 
@@ -34,6 +35,7 @@ class Line:
     confidence: float = 1.0
     unread: float = 0.0  # The share of its ink for which no character was read.
     turn: float = 0.0  # Degrees clockwise by which the print is turned about the middle of the box.
+    stroke: float = 0.0  # How thick the strokes of its letters are, or 0 if that is not known.
     words: tuple[Span, ...] = field(default=(), compare=False)  # Where each word lay when the line was read.
     printed: tuple[PrintedLine, ...] = field(default=(), compare=False)  # What it stands for, however it is edited.
 
@@ -85,6 +87,28 @@ def _belongs(line: Line, row: Row) -> bool:
 def _stacked(one: Line, other: Line) -> bool:
     shared = min(one.right, other.right) - max(one.left, other.left)
     return shared > min(one.height, other.height) and shared > 0.5 * min(one.width, other.width)
+
+
+def cells_of(row: Row) -> list[Line]:
+    """Its lines, of which those that only a space parts are joined. So is a list's mark with its item."""
+    is_ring = row[0].text == "o" and len(row) > 1 and row[1].text[0].isupper()  # Word's bullet is the letter.
+    cells = [replace(row[0], text="◦") if is_ring else row[0]]
+    for line in row[1:]:
+        if line.left - cells[-1].right > 0.75 * line.height and not (len(cells) == 1 and is_list_mark(cells[0].text)):
+            cells.append(line)
+        else:
+            cells[-1] = merged([cells[-1], line], " ")
+    return cells
+
+
+def merged(row: Row, between: str) -> Line:
+    return replace(
+        max(row, key=lambda line: line.width),
+        text=between.join(line.text for line in row),
+        left=row[0].left,
+        right=max(line.right for line in row),
+        printed=tuple(printed for line in row for printed in line.printed),
+    )
 
 
 def usual_height(lines: Iterable[Line]) -> float:

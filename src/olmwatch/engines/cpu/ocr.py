@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import median
 
 import numpy as np
 
 from olmwatch.engines.cpu import crops
+from olmwatch.engines.cpu.direction import in_reading_order
 from olmwatch.engines.cpu.doubts import SURE
 from olmwatch.engines.cpu.finding import exact_slant
 from olmwatch.engines.cpu.gaps import parted
 from olmwatch.engines.cpu.lines import Line
-from olmwatch.engines.cpu.networks import Networks, Pixels, Quad, Reading
+from olmwatch.engines.cpu.networks import Networks, Quad
 from olmwatch.engines.cpu.pose import Pose, Sheet, prevailing_slant
+from olmwatch.engines.cpu.recogniser import LINE_HEIGHT, Pixels, Reading
 
 SAMPLES = 5  # Lines read both ways up to tell which way is up.
 SAMPLE_LENGTH = 10  # In line heights.
@@ -54,7 +57,11 @@ def read_lines(picture: Pixels, quads: Sequence[Quad], pose: Pose, networks: Net
         if not is_level and len(reading.text) < 3:  # A lone digit's box may lie at any angle.
             quad, is_level = found, True
         line = _line(reading, unread, quad, pose)
-        (lines if is_level else asides).extend(parted(line, reading.places, crops.writing(pixels)))
+        for piece in parted(line, reading.places, crops.writing(pixels)):
+            start = (piece.left - line.left) / line.width * pixels.shape[1] if is_level else 0
+            own = pixels[:, max(0, round(start)) :][:, : math.ceil(piece.length * LINE_HEIGHT)]
+            weighed = replace(piece, stroke=crops.stroke_width(own) * piece.height / LINE_HEIGHT)
+            (lines if is_level else asides).append(in_reading_order(weighed))
     return Sheet(pose, lines, asides)
 
 

@@ -109,7 +109,7 @@ def _bands(lines: Sequence[Line]) -> list[list[Line]]:
 def _stands_apart(band: Sequence[Line], x: float) -> bool:
     if len(rows_of(band)) == 1:
         return True
-    return all(_sides(band, x)) and not any(_is_running_text(side) for side in _facing(band, x))
+    return all(_sides(band, x)) and not any(is_running_text(side) for side in _facing(band, x))
 
 
 def _heads_columns(band: Sequence[Line], below: Sequence[Line], x: float) -> bool:
@@ -130,12 +130,12 @@ def _are_columns(lines: Sequence[Line], x: float) -> bool:
     left, right = _facing(lines, x)
     if min(len(left), len(right)) < 2:
         return False
-    if _is_running_text(left) and _is_running_text(right):
+    if is_running_text(left) and is_running_text(right):
         return True
     return _is_stack_of_words(left) and _is_stack_of_words(right) and not _share_rows(left, right)
 
 
-def _is_running_text(column: Sequence[Line]) -> bool:
+def is_running_text(column: Sequence[Line]) -> bool:
     """Whether its lines run on into each other, as those of a paragraph do and the cells of a table do not."""
     widths = sorted(line.width for line in column)
     measure = widths[len(widths) * 4 // 5]

@@ -1,16 +1,21 @@
 """From rows to paragraphs. A line that wrapped is joined to the next; one that its author ended stays ended."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence, Set
 from enum import Enum, auto
 from itertools import pairwise
 
-from olmwatch.engines.cpu.hyphens import join_wrapped, words_of
-from olmwatch.engines.cpu.lines import CELL_GAP, Line, Row, is_list_mark, is_wide, starts_item, usual_height
+from olmwatch.engines.cpu.headings import Type, differ, level_of
+from olmwatch.engines.cpu.hyphens import join_wrapped
+from olmwatch.engines.cpu.lines import CELL_GAP, Line, Row, cells_of, is_wide, merged, starts_item, usual_height
+from olmwatch.engines.cpu.markdown import Paragraph
 from olmwatch.engines.cpu.order import SHORTEST_PROSE, Passage
 
 PARAGRAPH_SPACING = 1.4  # Times the usual distance between lines.
 SENTENCE_ENDS = tuple(".!?:。！？")  # noqa: RUF001
 CLOSERS = "\"')]”’»"  # noqa: RUF001
+
+_NO_ITEM_ALONE = re.compile(r"\*|[-–—] [\d\W]")  # noqa: RUF001  A footnote, or an amount below zero.
 
 
 class Joint(Enum):
@@ -19,22 +24,67 @@ class Joint(Enum):
     PARAGRAPH = auto()
 
 
-def text_of(passages: Sequence[Passage]) -> str:
-    words = words_of(line.text for passage in passages for row in passage for line in row)
-    text = ""
-    for joint, row in _joined(passages):
-        if joint is Joint.WRAP:
-            text = join_wrapped(text, row.text, words)
+Joined = list[tuple[Joint, Line]]  # Each row as one line, with the joint that comes before it.
+
+
+def as_line(row: Row) -> Line:
+    return merged(cells_of(row), CELL_GAP)
+
+
+def prose_of(passages: Sequence[Passage], words: Set[str], body: Type) -> list[Paragraph]:
+    groups = list(_grouped(list(_joined(passages)), body))
+    paragraphs: list[Paragraph] = []
+    for group, following in pairwise([*groups, []]):
+        text, rows = _text(group, words), [row for _, row in group]
+        heads_prose = any(joint is Joint.WRAP for joint, _ in following[1:3])
+        if level := level_of(text.replace("\n", " "), rows, body, heads_prose):
+            paragraphs.append(Paragraph("heading", " ".join(text.split()), rows, level))
+        elif paragraphs and group[0][0] is not Joint.PARAGRAPH and paragraphs[-1].label != "heading":
+            # It only stood out, and was parted in case it was a heading.
+            last = paragraphs.pop()
+            text = join_wrapped(last.text, text, words) if group[0][0] is Joint.WRAP else f"{last.text}\n{text}"
+            paragraphs.append(Paragraph("text", text, [*last.lines, *rows]))
         else:
-            text += ("\n" if joint is Joint.LINE else "\n\n") + row.text
-    return text.lstrip()
+            paragraphs.append(Paragraph("text", text, rows))
+    return [part for paragraph in paragraphs for part in _with_list_apart(paragraph)]
+
+
+def _grouped(joined: Joined, body: Type) -> Iterator[Joined]:
+    """Paragraphs, cut again wherever type that stands out begins or ends between two sentences."""
+    start = 0
+    for index, ((_, above), (joint, below)) in enumerate(pairwise(joined), 1):
+        runs_on = _in_mid_sentence(above, below) or above.text.endswith((",", "-"))
+        if joint is Joint.PARAGRAPH or (differ(above, below, body) and not (joint is Joint.WRAP and runs_on)):
+            yield joined[start:index]
+            start = index
+    if joined:
+        yield joined[start:]
+
+
+def _text(group: Joined, words: Set[str]) -> str:
+    text = group[0][1].text
+    for joint, row in group[1:]:
+        text = join_wrapped(text, row.text, words) if joint is Joint.WRAP else f"{text}\n{row.text}"
+    return text
+
+
+def _with_list_apart(paragraph: Paragraph) -> list[Paragraph]:
+    """The words that lead in to a list are a paragraph of their own."""
+    texts, rows = paragraph.text.split("\n"), paragraph.lines
+    items = [index for index, text in enumerate(texts) if starts_item(text)]
+    if paragraph.label != "text" or not items or (len(items) == 1 and _NO_ITEM_ALONE.match(texts[items[0]])):
+        return [paragraph]
+    first = next((index for index, row in enumerate(rows) if starts_item(row.text)), 0) if items[0] else 0
+    if items[0] and not first:
+        return [paragraph]
+    lead = [Paragraph("text", "\n".join(texts[: items[0]]), rows[:first])] if first else []
+    return [*lead, Paragraph("list", "\n".join(texts[items[0] :]), rows[first:])]
 
 
 def _joined(passages: Sequence[Passage]) -> Iterator[tuple[Joint, Line]]:
-    """Each row as one line, with the joint that comes before it."""
     unfinished: Line | None = None
-    for passage in passages:
-        rows = [_as_line(row) for row in passage]
+    for passage in filter(None, passages):
+        rows = [merged(row, " ") if _is_stretched(passage, at) else as_line(row) for at, row in enumerate(passage)]
         spacing = _usual_spacing(rows)
         joint = Joint.WRAP if unfinished and _goes_on_in_next_column(unfinished, rows[0]) else Joint.PARAGRAPH
         for index, row in enumerate(rows):
@@ -44,17 +94,17 @@ def _joined(passages: Sequence[Passage]) -> Iterator[tuple[Joint, Line]]:
         unfinished = rows[-1] if joint is Joint.WRAP else None
 
 
+def _is_stretched(passage: Passage, index: int) -> bool:
+    """Whether its gaps are only the spaces of justified type, between two whole lines of the same measure."""
+    row, around = passage[index], [*passage[max(0, index - 1) : index], *passage[index + 1 : index + 2]]
+    height = row[0].height
+    is_level = len(around) == 2 and any(abs(other[-1].right - row[-1].right) < height for other in around)
+    is_narrow = all(after.left - before.right < 2 * height for before, after in pairwise(row))
+    return is_level and is_narrow and all(len(other) == 1 for other in around)
+
+
 def _goes_on_in_next_column(last: Line, first: Line) -> bool:
     return first.top < last.top and _in_mid_sentence(last, first)
-
-
-def _as_line(row: Row) -> Line:
-    text = row[0].text
-    for before, line in pairwise(row):
-        apart = line.left - before.right > 0.75 * line.height and not is_list_mark(text)
-        text += (CELL_GAP if apart else " ") + line.text
-    widest = max(row, key=lambda line: line.width)
-    return Line(text, row[0].left, widest.top, max(line.right for line in row), widest.bottom)
 
 
 def _spacing(above: Line, below: Line) -> float:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from olmwatch import model
 from olmwatch.engines.cpu.lines import Line
@@ -51,6 +51,13 @@ class Pose:
         return PrintedLine(line.text, corner(-1, 1), corner(1, 1), corner(-1, -1), edges, round(line.confidence, 3))
 
 
+class Grid(NamedTuple):
+    """The rules of what may be a table, on the upright page, with its outer edges."""
+
+    xs: Sequence[float]
+    ys: Sequence[float]
+
+
 @dataclass(frozen=True, slots=True)
 class Sheet:
     """Everything that was found on a page, read or not."""
@@ -58,6 +65,7 @@ class Sheet:
     pose: Pose
     lines: Sequence[Line]
     asides: Sequence[Line] = ()  # What runs another way: a stamp up the margin, the labels of a chart.
+    grids: Sequence[Grid] = ()
 
 
 def box_around(lines: Iterable[PrintedLine]) -> Box:

@@ -2,21 +2,20 @@
 
 from dataclasses import replace
 
-import numpy as np
+import cv2
 
 from olmwatch.engines.cpu import networks, ocr, spot_check
-from olmwatch.engines.cpu.doubts import believable, flags_for
-from olmwatch.engines.cpu.engine import MODEL, NAME, OcrRequest
+from olmwatch.engines.cpu.engine import OcrRequest
 from olmwatch.engines.cpu.finding import find_lines, is_mostly_paper
 from olmwatch.engines.cpu.glyphs import glyphs_of
-from olmwatch.engines.cpu.layout import arrange
-from olmwatch.engines.cpu.networks import Networks, Pixels
-from olmwatch.engines.cpu.paragraphs import text_of
-from olmwatch.engines.cpu.pose import Pose, Sheet, box_around
-from olmwatch.engines.cpu.typeset import line_of
-from olmwatch.model import WHOLE_PAGE, Block, Box, PageRef, PageResult
-from olmwatch.pages.margins import marked
-from olmwatch.pages.render import render
+from olmwatch.engines.cpu.networks import Networks
+from olmwatch.engines.cpu.pose import Pose, Sheet
+from olmwatch.engines.cpu.recogniser import Pixels
+from olmwatch.engines.cpu.result import result_of
+from olmwatch.engines.cpu.rules import find_grids
+from olmwatch.model import PageRef, PageResult
+from olmwatch.names import as_unicode
+from olmwatch.pages.render import draw_pixels, open_page
 
 DETAIL = 2  # Finding lines costs by the pixel and reading them by the line, so reading gets a finer picture for free.
 LARGEST_PICTURE = 6400  # Pixels on the longer side, unless the settings ask for more.
@@ -26,19 +25,20 @@ TOLERATED_SKEW = 1.0  # Degrees. With more, short words get boxes at the wrong a
 
 
 def read_page(request: OcrRequest) -> PageResult:
-    return result_of(sheet_of(request), request.page.region)
+    result = result_of(sheet_of(request), request.page.region)
+    return replace(result, model=as_unicode(request.recogniser.path.name)) if request.recogniser else result
 
 
 def sheet_of(request: OcrRequest) -> Sheet:
-    nets = networks.load(request.threads)
+    nets = networks.load(request.threads, request.recogniser)
     picture = _draw(request.page, request.picture_size)
     runs = spot_check.confirmed(glyphs_of(request.page, picture.shape[1], picture.shape[0]), picture, nets)
     if sum(map(len, runs)) < FEWEST_GLYPHS:
         return _read_scan(request, picture, nets)
     pose, rest = Pose.level(picture.shape), spot_check.without(picture, runs)
     sheet = ocr.read_lines(rest, find_lines(rest, pose, request.picture_size, nets), pose, nets)
-    exact = [line_of(run).moved(*pose.upright(0, 0)) for run in runs]
-    return replace(sheet, lines=[*exact, *sheet.lines])
+    exact = [spot_check.weighed(run, picture).moved(*pose.upright(0, 0)) for run in runs]
+    return replace(sheet, lines=[*exact, *sheet.lines], grids=find_grids(picture, pose))
 
 
 def _read_scan(request: OcrRequest, picture: Pixels, nets: Networks) -> Sheet:
@@ -52,28 +52,11 @@ def _read_scan(request: OcrRequest, picture: Pixels, nets: Networks) -> Sheet:
     pose = ocr.find_pose(picture, quads, nets)
     if abs(pose.degrees) > TOLERATED_SKEW:
         quads = find_lines(picture, pose, size, nets)
-    return ocr.read_lines(picture, quads, pose, nets)
-
-
-def result_of(sheet: Sheet, region: Box = WHOLE_PAGE) -> PageResult:
-    pose, level, asides = sheet.pose, believable(sheet.lines), believable(sheet.asides)
-    seen = marked([pose.printed(line) for line in level + asides], pose.width / pose.height, region)
-    placed = [replace(line, printed=(printed,)) for line, printed in zip(level + asides, seen, strict=True)]
-    passages = arrange(placed[: len(level)]) + [[[line]] for line in placed[len(level) :]]
-    lines = [line for passage in passages for row in passage for line in row]
-    return PageResult(
-        text_of(passages),
-        engine=NAME,
-        model=MODEL,
-        flags=flags_for(sheet.lines),
-        rotation=pose.rotation,
-        blocks=tuple(
-            Block(line.text, box_around(line.printed), confidence=round(line.confidence, 3)) for line in lines
-        ),
-        lines=tuple(printed for line in lines for printed in line.printed),
-    )
+    return replace(ocr.read_lines(picture, quads, pose, nets), grids=find_grids(picture, pose))
 
 
 def _draw(page: PageRef, size: int) -> Pixels:
-    image = render(page, max(size, min(DETAIL * size, LARGEST_PICTURE)))
-    return np.frombuffer(image.tobytes("raw", "BGR"), np.uint8).reshape(image.height, image.width, 3)
+    with open_page(page) as opened:
+        pixels = draw_pixels(opened, page.region, max(size, min(DETAIL * size, LARGEST_PICTURE)))
+    cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR, dst=pixels)
+    return pixels

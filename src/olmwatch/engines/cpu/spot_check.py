@@ -1,14 +1,18 @@
 """Holding a PDF's text layer against its picture. What passes is exact, and need not be read."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 
+import cv2
 import numpy as np
 
 from olmwatch.engines.cpu import crops, typeset
 from olmwatch.engines.cpu.doubts import UNREAD
 from olmwatch.engines.cpu.glyphs import Glyph
-from olmwatch.engines.cpu.networks import Networks, Pixels
+from olmwatch.engines.cpu.lines import Line
+from olmwatch.engines.cpu.networks import Networks
+from olmwatch.engines.cpu.recogniser import Pixels
 from olmwatch.engines.cpu.tiles import FAINTEST_INK
 from olmwatch.engines.cpu.typeset import Run
 
@@ -22,7 +26,8 @@ def confirmed(glyphs: Sequence[Glyph], picture: Pixels, networks: Networks) -> l
     runs = typeset.runs_of(glyphs)
     if len(runs) > MOST_RUNS:
         return []
-    runs = [run for run in typeset.sound(runs) if all(_shows(glyph, picture) for glyph in run)]
+    grey = np.asarray(cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY), np.uint8) if runs else picture
+    runs = [run for run in typeset.sound(runs) if all(_shows(glyph, grey) for glyph in run)]
     honest = {
         font
         for font, samples in islice(typeset.samples_by_font(runs).items(), MOST_FONTS)
@@ -37,10 +42,16 @@ def without(picture: Pixels, runs: Sequence[Run]) -> Pixels:
     for run in runs:
         line = typeset.line_of(run)
         around = picture[_span(line.top, line.bottom), _span(line.left, line.right)]
-        paper = np.median(around[::2, ::2], axis=(0, 1))
+        paper = np.median(around[::3, ::7], axis=(0, 1))
         for glyph in run:
             _pixels_of(glyph, rest)[:] = paper
     return rest
+
+
+def weighed(run: Run, picture: Pixels) -> Line:
+    """Its strokes are measured as a scan's are, since fonts seldom state their weight truly."""
+    line = typeset.line_of(run)
+    return replace(line, stroke=crops.stroke_width(picture[_span(line.top, line.bottom), _span(line.left, line.right)]))
 
 
 def _span(start: float, stop: float) -> slice:
@@ -51,10 +62,11 @@ def _pixels_of(glyph: Glyph, picture: Pixels) -> Pixels:
     return picture[_span(glyph.top, glyph.bottom), _span(glyph.left, glyph.right)]
 
 
-def _shows(glyph: Glyph, picture: Pixels) -> bool:
+def _shows(glyph: Glyph, grey: Pixels) -> bool:
     """False for white on white, and for what a black bar covers."""
-    pixels = _pixels_of(glyph, picture)
-    return pixels.size > 0 and bool(np.ptp(pixels, axis=(0, 1)).max() > FAINTEST_INK)
+    pixels = _pixels_of(glyph, grey)
+    darkest, lightest, _, _ = cv2.minMaxLoc(pixels) if pixels.size else (0, 0, None, None)
+    return lightest - darkest > FAINTEST_INK
 
 
 def _reads_as_claimed(sample: Run, picture: Pixels, networks: Networks) -> bool:

@@ -6,13 +6,15 @@ from difflib import SequenceMatcher
 from itertools import groupby, pairwise
 from statistics import median
 
+from olmwatch.engines.cpu.direction import has_leftward
 from olmwatch.engines.cpu.glyphs import Glyph
-from olmwatch.engines.cpu.lines import Line
+from olmwatch.engines.cpu.lines import Line, is_wide
 
 Run = Sequence[Glyph]
 
 AGREEMENT = 0.8
-SAMPLE_GLYPHS = 40
+SAMPLE_GLYPHS = 25
+SPACE = 0.12  # Of the type's size. No kerning is as wide, and no space narrower.
 
 _GARBAGE = {"Cc", "Cn", "Co", "Cs"}  # Controls, unassigned, private use, surrogates.
 _LOOSE_ACCENTS = "¨´¯¸ˆˇ˘˙˚˛˜˝\ufffd"  # noqa: RUF001  TeX draws them apart from their letters.
@@ -20,7 +22,7 @@ _LIGATURES = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0
 
 
 def runs_of(glyphs: Iterable[Glyph]) -> list[Run]:
-    """Cut where the pen leaves the line, goes back, or skips more than the width of an "m"."""
+    """Cut where the pen leaves the line, goes back or skips more than an "m", and after a drop capital."""
     runs: list[list[Glyph]] = []
     for glyph in glyphs:
         if runs and _follows(runs[-1][-1], glyph):
@@ -33,7 +35,8 @@ def runs_of(glyphs: Iterable[Glyph]) -> list[Run]:
 def _follows(last: Glyph, glyph: Glyph) -> bool:
     size = max(last.size, glyph.size)
     level = abs(glyph.baseline - last.baseline) < 0.6 * size
-    return level and last.left - 0.3 * size <= glyph.left < last.right + size
+    is_initial = last.size > 2 * glyph.size and last.character.isupper()
+    return level and not is_initial and last.left - 0.3 * size <= glyph.left < last.right + size
 
 
 def line_of(run: Run) -> Line:
@@ -48,8 +51,14 @@ def line_of(run: Run) -> Line:
 
 
 def _words(run: Run) -> list[Run]:
-    starts = [index for index, glyph in enumerate(run) if glyph.after_space or not index]
-    return [run[start:stop] for start, stop in pairwise([*starts, len(run)])]
+    """pdfium misses the narrow spaces of a page that places each letter by itself."""
+    space = max(0, median(glyph.skip for glyph in run)) + SPACE
+    starts = [at for at, glyph in enumerate(run) if at and (glyph.after_space or _is_parted(run[at - 1], glyph, space))]
+    return [run[start:stop] for start, stop in pairwise([0, *starts, len(run)])]
+
+
+def _is_parted(last: Glyph, glyph: Glyph, space: float) -> bool:
+    return glyph.skip > space and glyph.left - last.right > space * glyph.size and not is_wide(glyph.character)
 
 
 def sound(runs: Iterable[Run]) -> list[Run]:
@@ -61,12 +70,18 @@ def sound(runs: Iterable[Run]) -> list[Run]:
             other = placed[later][0]
             if other.middle - line.middle > line.height / 2:
                 break
-            if min(line.right, other.right) - max(line.left, other.left) > line.height / 2:
+            low, high = sorted((line, other), key=lambda each: each.height)
+            is_initial = (
+                len(high.text) == 1 and high.height > 2 * low.height
+            )  # Its box reaches over the lines beside it.
+            if min(line.right, other.right) - max(line.left, other.left) > line.height / 2 and not is_initial:
                 overdrawn.update((index, later))
     return [run for index, (line, run) in enumerate(placed) if index not in overdrawn and _is_clean(line.text)]
 
 
 def _is_clean(text: str) -> bool:
+    if has_leftward(text):  # PDFs store such letters in either order, and often as the shapes that they take.
+        return False
     return bool(text) and not any(c in _LOOSE_ACCENTS or unicodedata.category(c) in _GARBAGE for c in text)
 
 

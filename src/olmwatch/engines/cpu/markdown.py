@@ -1,0 +1,97 @@
+"""Paragraphs as Markdown, and back. A printed character is escaped only where it would be taken for markup."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from olmwatch.engines.cpu.lines import Line
+
+_PUNCTUATION = r"[!-/:-@\[-`{-~]"
+_ANYWHERE = re.compile(rf"\\(?={_PUNCTUATION}|$)|<(?=[A-Za-z/!?]|[^\s<>]*@)|&(?=#?\w+;)|\](?=\()", re.MULTILINE)
+# These mean something only if one can open and a later one can close.
+_IN_PAIRS = {
+    "*": re.compile(r"\*[^\s*](?:.*?[^\s*])?\*|\*[^\s*].*\S\*", re.DOTALL),
+    "~": re.compile(r"~[^\s~](?:.*?[^\s~])?~", re.DOTALL),
+    "_": re.compile(r"(?<!\w)_+(?=[^\s_]).*?[^\s_]_+(?!\w)", re.DOTALL),
+    "`": re.compile(r"`[^`]+`"),
+}
+_AT_START = re.compile(r"#{1,6}(?: |$)|[>|]|```|~~~|[-+*](?: |$)|[-=*_:| ]+$")
+_NUMBERED = re.compile(r"([0-9]{1,9})[.)](?: |$)")
+_DEFINITION = re.compile(r"\A(\[[^\]]*)\]:")
+_BULLET = re.compile(r"[•·●○。◦▪■➢►▶] ?|[-–—*] |(?=[□☐☑☒✓])")  # noqa: RUF001
+
+
+@dataclass(frozen=True, slots=True)
+class Paragraph:
+    label: str
+    text: str  # Plain. In a table, tabs part the cells, and the first row is the head even if it is empty.
+    lines: Sequence[Line]
+    level: int = 0  # Of a heading.
+
+
+def written(paragraphs: Sequence[Paragraph]) -> Iterator[str]:
+    following: int | None = None  # The number that a renderer would give to the next item, whatever is printed.
+    for paragraph in paragraphs:
+        if not _NUMBERED.match(paragraph.text) or paragraph.label != "list":
+            following = None
+        if paragraph.label == "table":
+            yield _table(paragraph.text)
+        elif paragraph.label == "heading":
+            yield "#" * paragraph.level + " " + re.sub(r"(?<!\S)#+$", r"\\\g<0>", _escaped(paragraph.text))
+        else:
+            lines = []
+            for line in _items(paragraph.text) if paragraph.label == "list" else _lines(paragraph.text):
+                numbered = _NUMBERED.match(line)
+                if numbered and paragraph.label == "list" and following in (None, int(numbered[1])):
+                    following = int(numbered[1]) + 1
+                    lines.append(numbered[0] + _inert(line[numbered.end() :]))
+                else:
+                    lines.append(line if line.startswith("- ") else _unnumbered(line))
+            yield "\n".join(lines)
+
+
+def plain(markdown: str) -> str:
+    """The reverse of `written`, and of nothing else."""
+    text = re.sub(r"^#{1,6} |^\|(?:---\|)+\n", "", markdown, flags=re.MULTILINE)
+    text = re.sub(r"^\|(?:  \|)+\n", "", text, flags=re.MULTILINE)
+    text = re.sub(r"^\| (.*) \|$", lambda row: row[1].replace(" | ", "\t").rstrip("\t"), text, flags=re.MULTILINE)
+    return re.sub(rf"\\({_PUNCTUATION})", r"\1", text)
+
+
+def _table(text: str) -> str:
+    rows = [[_escaped(cell).replace("|", r"\|") for cell in row.split("\t")] for row in text.split("\n")]
+    head, *body = (f"| {' | '.join(row)} |" for row in rows)
+    return "\n".join([head, "|" + "---|" * len(rows[0]), *body])
+
+
+def _items(text: str) -> Iterator[str]:
+    bullets = [_BULLET.match(line) for line in text.split("\n")]
+    bare = "\n".join(line[found.end() if found else 0 :] for line, found in zip(text.split("\n"), bullets, strict=True))
+    for line, bullet in zip(_lines(bare), bullets, strict=True):
+        yield f"- {_unnumbered(line)}" if bullet else line
+
+
+def _lines(text: str) -> list[str]:
+    return [_unopened(line) for line in _escaped(text).split("\n")]
+
+
+def _escaped(text: str) -> str:
+    text = _ANYWHERE.sub(r"\\\g<0>", text)
+    for mark, pair in _IN_PAIRS.items():
+        if pair.search(text):
+            text = text.replace(mark, f"\\{mark}")
+    return text
+
+
+def _inert(line: str) -> str:
+    return _unnumbered(_unopened(line.lstrip()))
+
+
+def _unopened(line: str) -> str:
+    """So that it starts no heading, quotation, list, rule or definition of a link."""
+    return f"\\{line}" if _AT_START.match(line) else _DEFINITION.sub(r"\1\\]:", line)
+
+
+def _unnumbered(line: str) -> str:
+    numbered = _NUMBERED.match(line)
+    return f"{numbered[1]}\\{line[numbered.end(1) :]}" if numbered else line

@@ -1,0 +1,125 @@
+"""The network that reads one line: the one in rapidocr's wheel, or another of PP-OCR's that the settings name."""
+
+import os
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from olmwatch.errors import SettingsError
+
+LINE_HEIGHT = 48  # The pixels of a line as the recogniser sees it.
+NARROWEST = 128  # Shorter lines are padded. PP-OCR's own 320 triples the cost of a table's short cells.
+
+Pixels = NDArray[np.uint8]  # Rows of blue, green, red.
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    text: str  # From left to right, whichever way its script runs.
+    confidence: float
+    places: tuple[float, ...] = ()  # The middle of each character but the spaces, in fractions of the line's length.
+    weakest: float = 1.0  # The lowest confidence in a letter or a digit.
+
+    @property
+    def weight(self) -> float:
+        """How much was read with confidence. It tells which way up a line is."""
+        return sum(map(str.isalnum, self.text)) * self.confidence**4
+
+
+class Network:
+    """An ONNX file that takes one picture and gives one array."""
+
+    def __init__(self, path: Path, threads: int) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.intra_op_num_threads = threads
+        # Both keep memory for the next picture of the same size, which never comes.
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        # A thread that spins while it waits uses up a cgroup's quota.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+
+    def __call__(self, picture: Pixels, least_width: int = 0) -> NDArray[np.float32]:
+        height, width = picture.shape[:2]
+        planes = np.zeros((1, 3, height, max(width, least_width)), np.float32)
+        planes[0, :, :, :width] = picture.transpose(2, 0, 1) * np.float32(2 / 255) - np.float32(1)
+        return np.asarray(self._session.run(None, {self._session.get_inputs()[0].name: planes})[0][0])
+
+
+def bundled(name: str) -> Path:
+    return Path(str(files("rapidocr") / "models" / f"PP-OCRv6_{name}_small.onnx"))
+
+
+class Recogniser:
+    def __init__(self, path: Path | None, alphabet: Path | None, threads: int) -> None:
+        """Raises SettingsError if the files are not a recogniser and its alphabet."""
+        remedy = "Name the ONNX file of a PP-OCR recognition model, v3 or later"
+        try:
+            self._network = Network(path or bundled("rec"), threads)
+            answer = self._network(np.zeros((LINE_HEIGHT, NARROWEST, 3), np.uint8))
+        except Exception as error:  # onnxruntime's errors have no base of their own.
+            if path is None:
+                raise
+            raise SettingsError(f"cpu.recogniser: {path} cannot be run ({_in_short(error)}). {remedy}") from None
+        if answer.ndim != 2 or not np.allclose(answer.sum(axis=1), 1, atol=0.01):
+            raise SettingsError(f"cpu.recogniser: {path} is a network that does not read lines. {remedy}")
+        letters = _letters_in(alphabet) if alphabet else _lines_of(self._network.metadata.get("character", ""))
+        if not letters:
+            raise SettingsError(f"cpu.recogniser: {path} holds no alphabet. Set cpu.alphabet to the one made for it")
+        if answer.shape[1] - len(letters) not in (1, 2):
+            raise SettingsError(
+                f"cpu.alphabet: {alphabet or path} lists {len(letters)} characters, but {path} tells "
+                f"{answer.shape[1] - 2} apart. Name the alphabet that was made for it"
+            )
+        self._alphabet = ["", *letters, " "]
+
+    def read(self, line: Pixels) -> Reading:
+        """The answer has a row for each few pixels: the likelihood of nothing, and of each character."""
+        answer = self._network(line, NARROWEST)
+        best = answer.argmax(axis=1)
+        steps = np.flatnonzero((best > 0) & (np.diff(best, prepend=0) != 0))
+        step_width = max(1.0, NARROWEST / line.shape[1]) / len(best)
+        found = [
+            (character, min(1.0, (step + 0.5) * step_width), float(answer[step, best[step]]))
+            for step in steps.tolist()
+            for character in self._alphabet[best[step]]
+        ]
+        return Reading(
+            " ".join("".join(character for character, _, _ in found).split()),
+            sum(sure for _, _, sure in found) / max(1, len(found)),
+            tuple(place for character, place, _ in found if not character.isspace()),
+            min((sure for character, _, sure in found if character.isalnum()), default=1.0),
+        )
+
+
+def _letters_in(path: Path) -> list[str]:
+    """A list with one to a line, or the inference.yml that PaddleOCR writes beside a model."""
+    import yaml
+
+    try:
+        text = path.read_text("utf-8-sig")
+        if path.suffix not in (".yml", ".yaml"):
+            return _lines_of(text)
+        described: Any = yaml.load(text, yaml.BaseLoader)
+        return [str(letter) for letter in described["PostProcess"]["character_dict"]]
+    except (OSError, ValueError, LookupError, TypeError, yaml.YAMLError) as error:
+        raise SettingsError(
+            f"cpu.alphabet: {path} is no alphabet ({_in_short(error)}). "
+            "Name a UTF-8 file with one character on each line, or the model's inference.yml"
+        ) from None
+
+
+def _lines_of(text: str) -> list[str]:
+    return text.removesuffix("\n").split("\n") if text else []  # splitlines() would take some letters for breaks.
+
+
+def _in_short(error: Exception) -> str:
+    return " ".join(str(error).split())[:200]
