@@ -64,6 +64,13 @@ def test_a_numbered_head_may_stand_close_to_the_text():
     assert list(margins([line("400", 70, 85), line("OF SHIPS", 250, 85), *paragraph(101)])) == ["400", "OF SHIPS"]
 
 
+def test_a_row_of_a_text_layer_is_a_head_if_its_number_stands_apart():
+    _, left, right, top = line("12 Of ships", 70, 85)
+
+    assert margins([("12 Of ships", left, right, top), *BODY]) == {}
+    assert margins([("12 Of ships", left, right + 200, top), *BODY]) == {"12 Of ships": Margin.HEADER}
+
+
 def test_a_masthead_is_taken_only_from_a_page_that_has_a_title_besides():
     masthead = line("Harbour News", 70, 20, 18)
 

@@ -97,7 +97,7 @@ def test_the_embedded_engine_gives_line_boxes_and_takes_the_documented_body(olmo
     scan = scan_bytes(lines, "PNG")
     found = data(post(olmocr_api, "suya_text_det", scan))
     upper, lower = (line["bbox"] for line in found["ocr_text_json"]["bboxes"])
-    assert found["text_lines"] == "\n".join(lines)
+    assert found["text_lines"] == " ".join(lines)
     assert found["ocr_text_json"]["image_bbox"] == [0, 0, *Image.open(io.BytesIO(scan)).size]
     assert upper[1] < lower[1] < lower[3]
     options = DEFAULTS | {"mode": "block"}

@@ -56,6 +56,11 @@ class _Placed(NamedTuple):
     def height(self) -> float:
         return self.far - self.near
 
+    @property
+    def stretch(self) -> float:
+        """How wide its letters are for their height."""
+        return (self.right - self.left) / (len(self.text) * self.height or math.inf)
+
 
 _Row = list[_Placed]  # From left to right.
 _FAR_OFF = _Placed(1, 1, 0, 0, "", -1)
@@ -148,7 +153,7 @@ def _along_edge(lines: Sequence[_Placed], size: float, margin: Margin) -> list[i
         if far > REACH or stop > MOST_ROWS:
             break
         # The running head of a book may be hardly further from the text than its lines are from each other.
-        if gap > APART or (stop == 1 and gap > CLOSE and len(row) > 1 and _is_numbered(row, following)):
+        if gap > APART or (stop == 1 and gap > CLOSE and _is_numbered(row, following)):
             tallest = max((line.height for line in lines if line.near > far and len(line.text) > 5), default=0.0)
             if not _is_margin(_Band(rows[start:stop], following, gap, is_outermost=not start), margin, size, tallest):
                 break
@@ -194,7 +199,13 @@ def _is_margin(band: _Band, margin: Margin, size: float, tallest: float) -> bool
 
 
 def _is_numbered(row: _Row, following: _Row) -> bool:
-    return len(row) <= 3 and any(_FOLIO.fullmatch(row[end].text) for end in (0, -1)) and not _is_cells(row, following)
+    """Whether it has a page number at one end, apart from some other words."""
+    if len(row) > 1:
+        parts = [line.text for line in row] if len(row) <= 3 and not _is_cells(row, following) else []
+    else:
+        # A text layer gives a whole row as one line. Only its length shows the gap that a numbered heading lacks.
+        parts = row[0].text.split() if row[0].stretch > 1.7 * max(line.stretch for line in following) > 0 else []
+    return len(parts) > 1 and any(_FOLIO.fullmatch(parts[end]) for end in (0, -1))
 
 
 def _is_cells(row: _Row, following: _Row) -> bool:

@@ -1,14 +1,16 @@
 """For clients of the Suya OCR API. Its paths and field names are its own; `ocr_text_json` follows Surya's results."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Literal
 
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field, field_validator
 
 from olmwatch.engines.cpu.engine import MODEL as EMBEDDED_MODEL
+from olmwatch.engines.cpu.pose import box_around
 from olmwatch.lanes.server_lane import ServerLane
-from olmwatch.model import Flag, PageResult
+from olmwatch.model import Block, Flag, PageResult
 from olmwatch.outputs.blocks import surya_layout, surya_page, surya_tables
 from olmwatch.service.reception.door import Reception
 from olmwatch.service.reception.order import SURYA, Mode, Order
@@ -137,6 +139,7 @@ def _tables(page: PageResult, width: int, height: int) -> Json:
 
 def _lines(page: PageResult, width: int, height: int) -> Json:
     """As Surya's TextDetectionResult."""
-    found = surya_page(page, width, height)
+    lines = tuple(Block(line.text, box_around([line]), confidence=line.confidence) for line in page.lines)
+    found = surya_page(replace(page, blocks=lines), width, height)
     boxes = [{key: line[key] for key in ("polygon", "confidence", "bbox")} for line in found["blocks"]]
     return {"bboxes": boxes, "image_bbox": found["image_bbox"]}
