@@ -36,6 +36,7 @@ class Finishing:
         self._page = page
         self._finish = door.finish
         self._wants_positions = "pdf" in door.formats
+        self._keeps_lines = self._wants_positions or not door.formats  # A door with no files hands out the result.
         self._second_reading = second_reading
         self._seen: tuple[PrintedLine, ...] | None = None
 
@@ -57,7 +58,7 @@ class Finishing:
         for applies, step in steps:
             with self._unless_it_cannot_be_opened():
                 result = await step(result) if applies else result
-        return result if self._wants_positions else replace(result, lines=())  # They outweigh the text.
+        return result if self._keeps_lines else replace(result, lines=())  # They outweigh the text.
 
     async def _with_margins(self, result: PageResult) -> PageResult:
         return replace(result, text=await self._page.compute(_restored, result.text, await self._printed()))
