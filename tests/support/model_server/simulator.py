@@ -13,6 +13,7 @@ from collections import deque
 from dataclasses import dataclass
 from functools import cached_property
 
+from olmwatch.pages.worker import die_with
 from tests.support.model_server import generation, wire
 
 _LENGTH = re.compile(rb"(?i)content-length: *(\d+)")
@@ -95,6 +96,7 @@ class Simulator:
                 for lane in lanes:
                     lane.advance(steps, steps * step)
 
+        die_with(multiprocessing.parent_process().pid)
         with contextlib.suppress(KeyboardInterrupt):
             asyncio.run(serve())
 
