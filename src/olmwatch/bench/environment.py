@@ -1,17 +1,17 @@
 """What else could explain a difference between two reports."""
 
+import asyncio
 import contextlib
 import importlib.metadata
 import os
 import platform
 import re
 import subprocess
-from collections.abc import Iterator
 from pathlib import Path
 
 import olmwatch
+from olmwatch.doctor.driver import find_driver
 from olmwatch.doctor.masking import Masker
-from olmwatch.lanes.gpus import find_gpus
 from olmwatch.pages.prepared import in_units
 from olmwatch.pages.resources import usable_cpus, usable_memory
 
@@ -20,6 +20,7 @@ VARIABLES = ("OLMWATCH_", "CUDA_", "VLLM_", "ORT_", "OMP_", "OPENBLAS_", "MKL_",
 
 
 def environment(masker: Masker) -> dict[str, str]:
+    driver = asyncio.run(find_driver())
     facts = {
         "olmwatch": olmwatch.__version__,
         "commit": _commit(),
@@ -28,7 +29,8 @@ def environment(masker: Masker) -> dict[str, str]:
         "cpu": _cpu(),
         "cores": str(usable_cpus()),
         "memory": in_units(usable_memory()),
-        **dict(_gpus()),
+        "gpus": ", ".join(map(str, driver.gpus)),
+        "driver": driver.version or "",
     }
     for package in PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -49,15 +51,3 @@ def _commit() -> str:
 def _cpu() -> str:
     model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return model[1] if model else platform.machine()
-
-
-def _gpus() -> Iterator[tuple[str, str]]:
-    import pynvml
-
-    if gpus := find_gpus():
-        yield "gpus", ", ".join(map(str, gpus))
-        with contextlib.suppress(pynvml.NVMLError):
-            pynvml.nvmlInit()
-            driver = pynvml.nvmlSystemGetDriverVersion()
-            pynvml.nvmlShutdown()
-            yield "driver", str(driver)
