@@ -71,6 +71,7 @@ def test_the_command_line_overrides_the_manifest(load):
         ({"server": [URL]}, "server", "auto"),
         ({"gpus": "1"}, "auto", "auto"),
         ({"engine": "surya"}, "auto", "surya"),
+        ({"model": "mine"}, "auto", "auto"),
     ],
 )
 def test_flags_that_say_where_to_read_move_the_default_case_off_the_cpu(load, flags, device, engine):
@@ -78,9 +79,31 @@ def test_flags_that_say_where_to_read_move_the_default_case_off_the_cpu(load, fl
     assert (case.method.device, case.settings.engine) == (device, engine)
 
 
+@pytest.mark.parametrize(
+    ("default", "own", "device"),
+    [
+        ("cpu", f"server = '{URL}'", "server"),
+        ("cuda:0", f"settings.server.urls = '{URL}'", "server"),
+        ("cuda:0", "engine = 'cpu'", "cpu"),
+        ("cuda:0", "model = 'mine'", "cuda:0"),
+        ("cpu", "model = 'mine'\ndevice = 'cuda:1'", "cuda:1"),
+    ],
+)
+def test_a_case_that_says_where_to_read_leaves_the_default_device(load, default, own, device):
+    (case,) = load(f"inputs.files = 'a.pdf'\ndefaults.device = '{default}'\n[[cases]]\nname = 'a'\n{own}")
+    assert case.method.device == device
+
+
+def test_a_server_or_gpus_beside_a_device_that_would_ignore_them_are_refused(load):
+    with pytest.raises(SettingsError, match="defaults: the device cpu has no use for `server`"):
+        load(shipped("etc/bench.toml").replace("# server = ", "server = "))
+    with pytest.raises(SettingsError, match="the command line: the device cuda:0 has no use for `gpus`"):
+        load(None, {"gpus": "1"}, method={"device": "cuda:0"})
+
+
 def test_what_the_default_manifest_has_in_comments_is_right_too(load):
-    cases = load(re.sub(r"(?m)^# (?=\[|[\w.]+ = )", "", shipped("etc/bench.toml")))
-    assert [case.method.device for case in cases] == ["cpu", "cuda:0"]
+    cases = load(re.sub(r"(?m)^# (?=\[|[\w.]+ = )", "", shipped("etc/bench.toml").replace('"cpu"', '"auto"')))
+    assert [case.method.device for case in cases] == ["auto", "cuda:0"]
 
 
 def test_the_manifest_outranks_the_machines_settings_and_the_rest_of_them_are_named(load, tmp_path, monkeypatch):

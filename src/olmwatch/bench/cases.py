@@ -3,9 +3,10 @@
 The command line comes first, then the case, the manifest's defaults, the environment and the config file.
 """
 
+import functools
 import os
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -62,14 +63,15 @@ def load_cases(file: Path | None, overrides: Overrides) -> list[Case]:
         mistakes += [f"--{each}" for each in explained(error)]
     flags, *ambient = overrides.sources.layers()
     defaults = _layers(table.get("defaults"), f"{name}: defaults", folder)
-    stacks = [
-        [flags, *_layers(case, f"{name}: cases[{number}]", folder), *defaults] for number, case in case_tables(table)
-    ]
-    for stack in [[flags, *defaults], *stacks]:
+    of_cases = [_layers(case, f"{name}: cases[{number}]", folder) for number, case in case_tables(table)]
+    for own in [[], *of_cases]:
         try:
-            _sources([*stack, *ambient]).load()
+            _sources([flags, *own, *defaults, *ambient]).load()
         except SettingsError as error:
             mistakes += str(error).split("\n")
+    tables = [overrides.method, table.get("defaults"), *(case for _, case in case_tables(table))]
+    for given, layers in zip(tables, [[flags], defaults, *of_cases], strict=True):
+        mistakes += _unheeded(given.get("device"), layers) if isinstance(given, dict) else ()
     known = [str(case.get("name")) for _, case in case_tables(table)]
     if unknown := [each for each in overrides.cases if each not in known]:
         mistakes.append(f"--case: {name} has no case {', '.join(unknown)}. It has: {', '.join(known)}")
@@ -77,21 +79,19 @@ def load_cases(file: Path | None, overrides: Overrides) -> list[Case]:
         raise SettingsError("\n".join(dict.fromkeys(mistakes)))
 
     manifest, cases = Manifest.model_validate(table), []
-    for case, stack in zip(manifest.cases, stacks, strict=True):
+    for case, own in zip(manifest.cases, of_cases, strict=True):
         if overrides.cases and case.name not in overrides.cases:
             continue
         said = [
             each.model_dump(include=set(Method.model_fields), exclude_unset=True) for each in (manifest.defaults, case)
         ]
-        values = said[0] | said[1]
-        values["device"] = _device(values.get("device", "auto"), flags)
-        method = Method.model_validate(values | overrides.method)
+        method = _method([(said[0], defaults), (said[1], own), (overrides.method, [flags])])
         inputs = _inputs((case.inputs or manifest.inputs).beside(folder), overrides)
         if not (inputs.files or inputs.folders or inputs.tests or inputs.generated_scans or inputs.generated_pdfs):
             raise SettingsError(
                 f"{name}: inputs: {case.name} has nothing to read. Name files or folders, or use --input"
             )
-        cases.append(_case(case.name, method, inputs, _placed(stack, method.device), ambient))
+        cases.append(_case(case.name, method, inputs, _placed(flags, [*own, *defaults], method.device), ambient))
     return cases
 
 
@@ -109,21 +109,36 @@ def _sources(layers: Sequence[Layer]) -> Sources:
     return Sources("run", Path(os.devnull), {}, with_environment=False, fallbacks=tuple(layers))
 
 
-def _device(in_manifest: str, flags: Layer) -> str:
-    """A flag that says where to read, or with what, replaces a device that would stand in its way."""
-    engine = flags.values.get("engine", "auto")
-    if flags.sets(("gpus",)):
+def _method(levels: Sequence[tuple[Table, Sequence[Layer]]]) -> Method:
+    """From what each level says of it, and that level's settings. The weakest comes first."""
+    values: Table = {"device": "auto"}
+    for said, layers in levels:
+        values |= {"device": functools.reduce(_device, reversed(layers), values["device"])} | said
+    return Method.model_validate(values)
+
+
+def _device(weaker: str, layer: Layer) -> str:
+    """What says where to read, or with what, replaces a weaker layer's device that would stand in its way."""
+    engine = layer.values.get("engine", "auto")
+    if layer.sets(("gpus",)):
         return "auto"
-    if flags.sets(("server", "urls")):
+    if layer.sets(("server", "urls")):
         return "server"
     if engine == "cpu":
         return "cpu"
-    return "auto" if engine != "auto" and in_manifest == "cpu" else in_manifest
+    return "auto" if weaker == "cpu" and (engine != "auto" or layer.sets(("server", "model"))) else weaker
 
 
-def _placed(stack: list[Layer], device: str) -> list[Layer]:
+def _unheeded(device: object, layers: Sequence[Layer]) -> Iterator[str]:
+    """A server or GPUs that are named beside a device that has no use for them. Something else would be measured."""
+    for word, key, right in (("server", ("server", "urls"), "server"), ("gpus", ("gpus",), "auto")):
+        for layer in layers:
+            if layer.sets(key) and str(device or "auto").lower() not in ("auto", right):
+                yield f"{layer.source}: the device {device} has no use for `{word}`. Make the device {right}"
+
+
+def _placed(flags: Layer, manifest: list[Layer], device: str) -> list[Layer]:
     """With what the device and the flags imply."""
-    flags, *manifest = stack
     only_gpus = [replace(flags, values={"server": {"urls": ()}})] if flags.sets(("gpus",)) else []
     embedded = [Layer("the device", {"engine": "cpu"})] if device == "cpu" else []
     return [flags, *only_gpus, *manifest, *embedded]
