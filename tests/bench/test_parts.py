@@ -4,13 +4,16 @@ import sys
 from pathlib import PurePosixPath
 
 import pytest
+from typer.testing import CliRunner
 
 from olmwatch.batch.sources import Input
 from olmwatch.batch.storage import Found
 from olmwatch.bench import accuracy, dataset, devices, predictions
-from olmwatch.bench.corpus import Corpus, File
+from olmwatch.bench.corpus import Corpus, File, gather
 from olmwatch.bench.gauges import TreeGauge
+from olmwatch.bench.manifest import Inputs
 from olmwatch.bench.trial import calls_for, schedule
+from olmwatch.cli import app
 from olmwatch.errors import NoEngine, SettingsError
 from olmwatch.lanes.gpus import Gpu
 from olmwatch.meters import Meters
@@ -80,6 +83,33 @@ def test_stems_clash_only_where_the_layout_makes_them(tmp_path):
         predictions.check(tmp_path, list(predictions.LAYOUTS), [twins])
     with pytest.raises(SettingsError, match=r"a_pg1_repeat1\.md"):
         predictions.check(tmp_path, ["olmocr-bench"], [corpus("a.pdf", "a.png")])
+
+
+def test_a_name_with_no_room_for_its_page_number_is_refused_beforehand(tmp_path):
+    name = "é" * 120 + ".pdf"
+    predictions.check(tmp_path, list(predictions.LAYOUTS), [corpus(name, pages=9)])
+    with pytest.raises(SettingsError, match="too long for the olmocr-bench layout"):
+        predictions.check(tmp_path, list(predictions.LAYOUTS), [corpus(name, pages=10)])
+
+
+@pytest.mark.parametrize("source", ["s3://bucket/a.pdf", "list.txt"])
+def test_what_would_be_downloaded_is_refused(tmp_path, monkeypatch, source):
+    monkeypatch.setitem(sys.modules, "olmwatch.batch.s3", None)  # Even a fault must connect to nothing.
+    (tmp_path / "list.txt").write_text("s3://bucket/a.pdf")
+    with pytest.raises(SettingsError, match=r"s3://bucket/a\.pdf: a download would be timed"):
+        gather(Inputs(files=source).beside(tmp_path), [], Settings(), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("output", "said"),
+    [(".", "is a folder"), ("notes.txt", "is not from `bench run`"), ("notes.txt/a", "cannot write")],
+)
+def test_the_report_replaces_nothing_else(tmp_path, monkeypatch, output, said):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes.txt").write_text("mine")
+    refusal = CliRunner().invoke(app, ["bench", "run", "--config=/dev/null", f"--output={output}"]).exception
+    assert isinstance(refusal, SettingsError)
+    assert said in str(refusal)
 
 
 def test_predictions_need_an_empty_folder(tmp_path):

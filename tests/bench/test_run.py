@@ -14,7 +14,7 @@ from tests.support.documents import model_text, pdf_bytes
 from tests.support.model_server import ModelServer
 
 KEY = "a-key-that-must-not-be-shown"
-LEAN = {"workers": 1, "check": "off", "server__poll_interval": 0.3}
+LEAN = {"workers": 1, "check": "off", "olmocr__picture_size": 512, "server__poll_interval": 0.3}
 TESTS = [
     {"id": "there", "page": 1, "type": "present", "text": model_text(1, 1)},
     {"id": "not-there", "page": 2, "type": "present", "text": "Words of another page"},
@@ -42,10 +42,11 @@ def ran(tmp_path_factory):
             [[cases]]
             name = "cut"
             server = "{remote.url}"
-            settings.olmocr.attempts = 1
+            settings = {{olmocr.attempts = 1, cpu.picture_size = 256}}
             [[cases]]
             name = "sweep"
             server = "{remote.url}"
+            device = "auto"
             warmup = 1
             concurrency = [1, 2]
             inputs = {{tests = "data", max_pages = 3}}
@@ -56,12 +57,12 @@ def ran(tmp_path_factory):
         """)
         env = environment(folder / "home", server__api_key=KEY, HOME=folder, **LEAN) | nvml.machine({}, {})
         env |= {"PATH": "/nonexistent", "PLAYWRIGHT_BROWSERS_PATH": "/nonexistent"}
-        flags = ["--manifest=bench.toml", "--output=report.json", "--save-outputs=text", "--debug-log=log"]
+        flags = ["--manifest=bench.toml", "--output=new/report.json", "--save-outputs=text", "--debug-log=log"]
         ended = subprocess.run(
             [*OLMWATCH, "bench", "run", *flags], env=env, cwd=folder, capture_output=True, text=True, check=False
         )
         assert "Traceback" not in ended.stderr, ended.stderr
-        report = json.loads((folder / "report.json").read_text())
+        report = json.loads((folder / "new/report.json").read_text())
         cases = {case["name"]: case for case in report["cases"]}
         yield SimpleNamespace(folder=folder, ended=ended, report=report, remote=remote, local=local, **cases)
 
@@ -78,13 +79,14 @@ def test_every_repetition_is_read_and_the_warm_up_is_not_counted(ran):
     assert len(ran.remote.requests(1, 1)) == (1 + 1) + (1 + 3)
     for run in ran.sweep["runs"]:
         assert run["characters_per_second"] / run["pages_per_second"] == pytest.approx(len(model_text(1, 1)))
-        assert min(run["tokens_per_second"], run["cpu_seconds_per_page"], run["latency_seconds"]["p50"]) > 0
+        assert run["tokens_per_second"] / run["pages_per_second"] == pytest.approx(ran.remote.requests(1, 1)[0].tokens)
+        assert min(run["cpu_seconds_per_page"], run["latency_seconds"]["p50"]) > 0
 
 
 def test_auto_records_what_it_chose_and_a_sweep_is_plotted(ran):
     assert (ran.sweep["engine"], ran.sweep["device"]) == ("olmocr", f"server 127.0.0.1:{ran.remote.port}")
     assert f"the best concurrency is {ran.sweep['best_concurrency']}" in ran.ended.stdout
-    assert f"best: {ran.sweep['best_concurrency']}" in (ran.folder / "report.svg").read_text()
+    assert f"best: {ran.sweep['best_concurrency']}" in (ran.folder / "new/report.svg").read_text()
 
 
 def test_a_gpu_is_named_by_its_model_and_measured_and_its_server_ends(ran):

@@ -11,6 +11,7 @@ from olmwatch.batch.local import LocalStorage
 from olmwatch.batch.origin import sha256_of
 from olmwatch.batch.places import Places
 from olmwatch.batch.sources import Finder, Input
+from olmwatch.batch.storage import Storage
 from olmwatch.bench import generated
 from olmwatch.bench.manifest import Inputs
 from olmwatch.bench.report import PageId
@@ -51,18 +52,25 @@ class Corpus:
         return [PageId(name=str(f.input.name), page=n, sha256=f.sha256) for f in self.files for n in f.numbers]
 
 
+class _ThisMachine(Places):
+    """Every source comes by here, those in a list of files too."""
+
+    def of(self, location: str) -> Storage:
+        if "://" in location:
+            raise SettingsError(f"{location}: a download would be timed with the reading. Copy it to this machine")
+        return super().of(location)
+
+
 def gather(inputs: Inputs, pdf_folders: Sequence[Path], settings: Settings, scratch: Path) -> Corpus:
     """`pdf_folders` are where datasets keep their files. Raises SettingsError."""
     return asyncio.run(_gather(inputs, pdf_folders, settings, scratch))
 
 
 async def _gather(inputs: Inputs, pdf_folders: Sequence[Path], settings: Settings, scratch: Path) -> Corpus:
-    finder = Finder(Places(LocalStorage(Access())), Ignore(settings.ignore))
+    finder = Finder(_ThisMachine(LocalStorage(Access())), Ignore(settings.ignore))
     scans = [scratch / f"generated-scan-{n + 1}.png" for n in range(inputs.generated_scans)]
     pdfs = [scratch / f"generated-pdf-{n + 1}.pdf" for n in range(inputs.generated_pdfs)]
     sources = [*inputs.files, *inputs.folders, *map(str, scans + pdfs)] or list(map(str, pdf_folders))
-    if remote := [source for source in sources if "://" in source]:
-        raise SettingsError(f"{remote[0]}: a download would be timed with the reading. Copy it to this machine")
     files: list[File] = []
     unreadable = []
     async with WorkerPool(1, memory=settings.limits.worker_memory) as pool:
@@ -79,7 +87,7 @@ async def _gather(inputs: Inputs, pdf_folders: Sequence[Path], settings: Setting
             files.append(replace(file, pages=min(file.pages, room or file.pages)))
             if room is not None and not (room := room - files[-1].pages):
                 break
-    return Corpus(files, unreadable, Finder(Places(LocalStorage(Access())), Ignore(())).find([str(opener)])[0])
+    return Corpus(files, unreadable, finder.find([str(opener)])[0])
 
 
 def _named_as_in(pdf_folders: Sequence[Path], given: Input) -> Input:

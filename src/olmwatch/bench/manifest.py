@@ -1,6 +1,7 @@
 """What a manifest may say. etc/bench.toml is the default one, and explains each key."""
 
 import difflib
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -51,10 +52,12 @@ class Inputs(Section):
 
     def beside(self, folder: Path) -> "Inputs":
         """With its paths taken as relative to a folder."""
-        paths = {key: getattr(self, key) for key in ("files", "folders", "tests")}
-        return self.model_copy(
-            update={key: tuple(str(folder / Path(p).expanduser()) for p in given) for key, given in paths.items()}
-        )
+
+        def anchored(path: str) -> str:
+            return path if "://" in path else os.path.join(folder, os.path.expanduser(path))
+
+        lists = ("files", "folders", "tests")
+        return self.model_copy(update={key: tuple(map(anchored, getattr(self, key))) for key in lists})
 
 
 class Method(Section):

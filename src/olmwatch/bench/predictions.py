@@ -1,5 +1,6 @@
 """Saving a case's text under the names that public benchmarks score."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
@@ -28,7 +29,7 @@ def check(folder: Path, layouts: Sequence[str], corpora: Sequence[Corpus]) -> No
     """Make the folder. Raises SettingsError."""
     if unknown := [layout for layout in layouts if layout not in LAYOUTS]:
         raise SettingsError(f"--layout: there is no {unknown[0]}. There are: {', '.join(LAYOUTS)}")
-    refuse(list(dict.fromkeys(clash for each in corpora for layout in layouts for clash in _clashes(each, layout))))
+    refuse(list(dict.fromkeys(why for each in corpora for layout in layouts for why in _obstacles(each, layout))))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()):
@@ -39,14 +40,16 @@ def check(folder: Path, layouts: Sequence[str], corpora: Sequence[Corpus]) -> No
         raise SettingsError(f"--save-outputs: cannot make the folder {folder}: {error.strerror}") from None
 
 
-def _clashes(corpus: Corpus, layout: str) -> Iterator[str]:
+def _obstacles(corpus: Corpus, layout: str) -> Iterator[str]:
     owners: dict[str, File] = {}
     for file in corpus.files:
-        path, _ = next(LAYOUTS[layout](file))
-        if (first := owners.setdefault(names.folded(str(path)), file)) is not file:
+        paths = [path for path, _ in LAYOUTS[layout](file)]
+        if len(os.fsencode(paths[-1].name)) > names.NAME_MAX:
+            yield f"--save-outputs: the name of {file.location} is too long for the {layout} layout. Shorten it"
+        if (first := owners.setdefault(names.folded(str(paths[0])), file)) is not file:
             yield (
-                f"--save-outputs: {first.location} and {file.location} would both be {path} in the {layout} layout. "
-                "Rename one, or leave that layout out with --layout"
+                f"--save-outputs: {first.location} and {file.location} would both be {paths[0]} in the {layout} "
+                "layout. Rename one, or leave that layout out with --layout"
             )
 
 

@@ -16,8 +16,8 @@ from olmwatch.bench.corpus import Corpus, gather
 from olmwatch.bench.dataset import Dataset, read_dataset
 from olmwatch.bench.environment import environment
 from olmwatch.bench.measure import Outcome, measure, unmeasured
-from olmwatch.bench.predictions import LAYOUTS
 from olmwatch.bench.report import KIND, Report
+from olmwatch.doctor.folders import nearest
 from olmwatch.doctor.masking import Masker
 from olmwatch.errors import SettingsError
 from olmwatch.wording import count
@@ -29,9 +29,9 @@ INTERRUPTED = "it was interrupted"
 class Keeping:
     """Where results go."""
 
-    report: Path | None = None
-    predictions: Path | None = None
-    layouts: Sequence[str] = tuple(LAYOUTS)
+    report: Path | None
+    predictions: Path | None
+    layouts: Sequence[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,15 +46,15 @@ def run(cases: Sequence[Case], keeping: Keeping) -> Finished:
     """Raises SettingsError, before anything is measured."""
     started = datetime.now(UTC)
     file = keeping.report or Path("bench-results", f"{started:%Y%m%d-%H%M%S}.json")
-    picture = file.with_name(f"{file.name.removesuffix('.json')}.svg")
+    picture = file.parent / f"{file.name.removesuffix('.json')}.svg"
+    for path in [file, picture] if any(len(case.method.concurrency) > 1 for case in cases) else [file]:
+        _check_place(path)
     facts = environment(Masker(cases[0].settings, os.environ))
     outcomes: list[Outcome] = []
     with tempfile.TemporaryDirectory(prefix="olmwatch-bench-") as scratch:
         materials = _materials(cases, Path(scratch))
         if keeping.predictions:
             predictions.check(keeping.predictions, keeping.layouts, [corpus for corpus, _ in materials])
-        for path in [file, picture] if any(len(case.method.concurrency) > 1 for case in cases) else [file]:
-            _check_place(path)
         interrupted = False
         for case, (corpus, dataset) in zip(cases, materials, strict=True):
             outcome = unmeasured(case, corpus, INTERRUPTED)
@@ -99,7 +99,8 @@ def _use_texts(outcome: Outcome, corpus: Corpus, dataset: Dataset, keeping: Keep
         try:
             predictions.save(keeping.predictions, keeping.layouts, report.name, corpus, texts)
         except OSError as error:
-            report.error = f"its text could not be saved as {error.filename or keeping.predictions}: {error.strerror}"
+            unsaved = f"its text could not be saved as {error.filename or keeping.predictions}: {error.strerror}"
+            report.error = "\n".join(filter(None, [report.error, unsaved]))
     if dataset.tests:
         logger.info(f"{report.name}: scoring {count(len(dataset.tests), 'test')}.")
         report.accuracy = accuracy.score(dataset, corpus, texts)
@@ -108,8 +109,9 @@ def _use_texts(outcome: Outcome, corpus: Corpus, dataset: Dataset, keeping: Keep
 def _check_place(path: Path) -> None:
     """Only an earlier report or plot is replaced. Both say what they are at the top."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path.parent).close()
+        tempfile.TemporaryFile(dir=nearest(path.absolute().parent)).close()
+        if path.is_dir():
+            raise SettingsError(f"--output: {path} is a folder. Name a file, such as {path / 'report.json'}")
         if path.exists() and not (path.is_file() and _begins_as_ours(path)):
             raise SettingsError(f"--output: {path} is there already, and is not from `bench run`. Name another file")
     except OSError as error:
@@ -124,6 +126,7 @@ def _begins_as_ours(path: Path) -> bool:
 def _write(path: Path, text: str) -> bool:
     draft = path.with_name(f".{uuid.uuid4().hex}")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         draft.write_text(text, "utf-8")
         draft.replace(path)
     except OSError as error:  # The table is still worth printing.
