@@ -1,32 +1,31 @@
 """Where a model's text and the lines of a second reading disagree."""
 
-import re
-import unicodedata
-from bisect import bisect_right
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, reduce
 from itertools import accumulate, islice, pairwise
 
 from olmwatch.checks import numbers
-from olmwatch.checks.matching import Matching, blanked, free, passages
-from olmwatch.checks.words import WIDE, Letters, Span, key, plain
+from olmwatch.checks.matching import TAKEN, Matching, blanked, free, passages
+from olmwatch.checks.places import figure_box, is_block, is_on_rim
+from olmwatch.checks.words import Letters, Span, in_words, key, plain, script, size
 from olmwatch.model import Box, Dispute, Flag, PrintedLine
+from olmwatch.pages.layer_lines import lies_in
 from olmwatch.pages.text_layer import is_sound
 
 MOST_OF_A_KIND = 10
-LONGEST_QUOTE = 200
 LONGEST_TEXT = 60_000  # Characters, on either side. Matching costs by their square, and no model writes so many.
 LEGIBLE = 0.85  # The confidence from which a line's words count as evidence,
 SURE = 0.97  # and its digits.
 SHORTEST_PASSAGE = 24  # Letters: about five words.
 SHORTEST_ROW = 6
+ANCHOR = 12  # So many letters do not agree by chance.
 PROSE = 20  # Letters in one line. The labels of a drawing have fewer.
 
-_WORD = re.compile(r"[^\W\d_]{2,}")
-_WIDE = re.compile(f"[{WIDE}]")
-_FIGURE = re.compile(r"page_(\d{1,5})_(\d{1,5})_(\d{1,5})_(\d{1,5})\.png")
-_PICTURE_SIZE = 1288  # olmOCR places a figure in pixels of a picture with this many on its longer side,
-_NARROWEST = 0.7  # and, on usual paper, at least this share of them on the other.
+_MOST_FIGURES = 50
+
+# For how many letters the page has a place that the lines know nothing of: between two lines, or else anywhere.
+Room = Callable[[PrintedLine | None, PrintedLine | None], int]
 
 
 def disputes(text: str, lines: Sequence[PrintedLine], *, exact: bool) -> tuple[Dispute, ...]:
@@ -42,125 +41,151 @@ def reported(*kinds: Iterator[Dispute]) -> tuple[Dispute, ...]:
 
 
 class Comparison:
+    """What is left over when the letters have been paired off, and whether there is an innocent reason for it."""
+
     def __init__(self, text: str, lines: Sequence[PrintedLine], *, exact: bool) -> None:
-        self._lines, self._exact = lines, exact
-        self._plain = plain(text[: 4 * LONGEST_TEXT])
-        # A figure's description may quote the page, and need not. At the end, it is the last to find partners.
-        own = self._plain.text[: 2 * LONGEST_TEXT]
-        described = "\n".join(description for description, _ in self._plain.figures)[:LONGEST_TEXT]
-        self._result = Letters(f"{own}\n{described}")
-        self._unprinted = [span for span in self._plain.formulas if span[1] <= len(own)]
-        self._unprinted.append((len(own), len(self._result.text)))
+        self._exact = exact
+        self._plain = plain(text[: 2 * LONGEST_TEXT])
+        self._result = Letters(self._plain.text)
         self._page = Letters("\n".join(line.text for line in lines))
         self._starts = list(accumulate((len(key(line.text)) for line in lines), initial=0))
-        self._spans = list(pairwise(self._starts))
-        self._matching = Matching(self._page, self._result, self._spans)
+        self._lines = list(zip(lines, pairwise(self._starts), strict=True))
+        self._matching = Matching(self._page, self._result, pairwise(self._starts))
 
-    def missing(self) -> Iterator[Dispute]:
+    def missing(self, shows: Callable[[PrintedLine], bool] = lambda line: True) -> Iterator[Dispute]:
+        """`shows` tells lines that can be seen from those that cannot. It is asked only about suspects."""
         left = self._matching.on_page
-        figures = [_figure_box(found) for _, target in self._plain.figures if (found := _FIGURE.fullmatch(target))]
-        for line, span in zip(self._lines, self._spans, strict=True):
-            if free(left, span) and (line.margin or not self._is_legible(line) or _lies_in(line, figures)):
+        for line, span in self._lines:
+            if free(left, span) and (line.margin or line.confidence < LEGIBLE or self._is_in_figure(line)):
                 left = blanked(left, span)
-        # With so much gone, it does not matter whether it was prose.
-        gutted = not self._plain.figures and free(left, (0, len(left))) > max(len(left) / 2, 2 * SHORTEST_PASSAGE)
-        for span in passages(left):
-            if free(left, span) < SHORTEST_ROW:
-                continue
-            passage = self._page.text[slice(*self._page.in_text(*span))]
-            is_prose = _weight(passage) >= SHORTEST_PASSAGE and max(map(_weight, passage.splitlines())) >= PROSE
-            if (is_prose or self._is_row(span) or (gutted and free(left, span) >= SHORTEST_PASSAGE)) and is_sound(
-                passage
-            ):
-                yield Dispute(Flag.TEXT_MISSING, on_page=_quote(self._page, span))
-
-    def not_on_page(self, room: float = 0) -> Iterator[Dispute]:
-        """`room` is for how many letters the page has a place that the lines know nothing of."""
-        left = self._matching.in_result
-        for span in self._unprinted:
-            left = blanked(left, self._result.in_key(*span))
-        suspects = [span for span in passages(left) if _length(left[slice(*span)]) >= SHORTEST_PASSAGE]
-        room += self._illegible() if suspects else 0
+        suspects = [span for span in passages(left, SHORTEST_ROW) if self._is_loss(left, span)]
+        if hidden := [span for suspect in suspects for line, span in self._lines_in(suspect) if not shows(line)]:
+            left = reduce(blanked, hidden, left)
+            suspects = [span for span in passages(left, SHORTEST_ROW) if self._is_loss(left, span)]
         for span in suspects:
-            letters = left[slice(*span)].replace(" ", "")
-            if len(letters) > room and (self._exact or script(letters) in self._scripts_read()):
-                yield Dispute(Flag.TEXT_NOT_ON_PAGE, in_result=_quote(self._result, span))
+            yield Dispute(Flag.TEXT_MISSING, on_page=self._page.quote(self._page.in_text(*span)))
+
+    def not_on_page(self, room: Room = lambda before, after: 0) -> Iterator[Dispute]:
+        for span, letters in self._unplaced:
+            if size(letters) >= SHORTEST_PASSAGE and (
+                self._is_repeated(letters) or self._has_no_place(span, letters, room)
+            ):
+                yield Dispute(Flag.TEXT_NOT_ON_PAGE, in_result=self._result.quote(self._result.in_text(*span)))
 
     def numbers(self) -> Iterator[Dispute]:
-        return numbers.differing(self._page, self._result, lambda place: self._line_at(place).confidence >= SURE)
+        return numbers.differing(self._page, self._result, self._is_sure)
 
-    def _line_at(self, place: int) -> PrintedLine:
-        return self._lines[bisect_right(self._starts, place) - 1]
+    def is_in_another_script(self) -> bool:
+        """Whether the two have next to nothing in common, not even their alphabet."""
+        page, result = self._page.key, self._result.key
+        in_common = self._matching.on_page.count(TAKEN)
+        return 4 * in_common < min(len(page), len(result)) and script(page) != script(result)
 
-    def _is_legible(self, line: PrintedLine) -> bool:
-        return line.confidence >= LEGIBLE
-
-    def _illegible(self) -> int:
-        """How many letters may stand where the second reading made no sense."""
-        left = self._matching.on_page
-        unsure = sum(
-            free(left, span) for line, span in zip(self._lines, self._spans, strict=True) if not self._is_legible(line)
+    def _is_loss(self, left: str, span: Span) -> bool:
+        passage, gone, lines = self._page.part(span), free(left, span), [line for line, _ in self._lines_in(span)]
+        if self._is_marginal(left, span) or not (self._is_sure(span) or self._is_more_than_noise(passage, gone)):
+            return False
+        # Short lines are a figure's labels if there is one, and else may be an address, a list or the whole page.
+        is_much = not self._plain.figures and (
+            (in_words(passage) >= 2 * SHORTEST_PASSAGE and is_block(lines))
+            or (gone >= SHORTEST_PASSAGE and free(left, (0, len(left))) > 0.8 * len(left))
         )
-        long = [span for span in passages(left) if free(left, span) >= SHORTEST_PASSAGE]
-        garbled = sum(
-            free(left, span) for span in long if not is_sound(self._page.text[slice(*self._page.in_text(*span))])
-        )
-        return 2 * (unsure + garbled)
+        return (_is_prose(passage) or is_much or self._is_row(span)) and is_sound(passage)
 
-    def _scripts_read(self) -> set[str]:
-        keys = (key(line.text) for line in self._lines if self._is_legible(line))
-        return {script(letters) for letters in keys if _length(letters) >= SHORTEST_ROW}
+    def _is_marginal(self, left: str, span: Span) -> bool:
+        return all(line.margin or is_on_rim(line) for line, its_span in self._lines_in(span) if free(left, its_span))
+
+    def _is_more_than_noise(self, passage: str, gone: int) -> bool:
+        """Poor OCR leaves as much over on one side as on the other, and what it makes of specks is no words."""
+        spelt = sum(len(word) for word in map(key, passage.split()) if len(word) > 3 and word.isalpha())
+        return gone > 2 * self._invented and 2 * spelt > gone
+
+    def _is_in_figure(self, line: PrintedLine) -> bool:
+        return any(key(line.text) in described or (box and lies_in(line, box)) for described, box in self._figures)
+
+    def _is_repeated(self, letters: str) -> bool:
+        """A name may stand both in the text and in a logo. A whole sentence does not."""
+        pieces = [letters[start : start + ANCHOR] for start in range(0, len(letters), ANCHOR)][:20]
+        is_printed = 2 * sum(piece in self._page.key for piece in pieces) > len(pieces)
+        return is_printed and len(letters) >= 2 * SHORTEST_PASSAGE
+
+    def _has_no_place(self, span: Span, letters: str, room: Room) -> bool:
+        if len(letters) <= self._misread or not (self._exact or self._could_be_read(span)):
+            return False
+        after = bisect_left(self._anchors, (span[0],))
+        # Models move tables and a figure's labels about, but keep prose in its place.
+        is_prose = _is_prose(self._result.part(span)) and not self._is_in_table(span[1] - 1)
+        if not (is_prose and 0 < after < len(self._anchors)):
+            return len(letters) > self._misread + room(None, None)
+        places = (self._anchors[after - 1][2] - 1, self._anchors[after][1])
+        return len(letters) > self._misread + room(*(self._lines_in((place, place + 1))[0][0] for place in places))
+
+    def _could_be_read(self, span: Span) -> bool:
+        """OCR is silent about a script, or accents, that it does not know. So it must have shown that it does."""
+        passage = self._result.part(span)
+        if script(key(passage)) == "CJK":  # No page has all of these.
+            return any(script(letter) == "CJK" for letter in self._alphabet)
+        letters = [letter for letter in passage.lower() if letter.isalpha()]
+        return 10 * sum(not letter.isascii() and letter not in self._alphabet for letter in letters) <= len(letters)
 
     def _is_row(self, span: Span) -> bool:
         """Whether whole lines are gone from beside one that the result has in a table."""
-        if not (rows := [self._result.in_key(*row) for row in self._plain.rows if row[1] < len(self._result.text)]):
-            return False
         left = self._matching.on_page
-        gone = [
-            (start, end)
-            for start, end in self._spans
-            if start < span[1] and end > span[0] and free(left, (start, end)) > 0.7 * (end - start)
+        lines = [(end - start, free(left, (start, end))) for _, (start, end) in self._lines_in(span)]
+        whole = sum(letters for letters, gone in lines if gone > 0.7 * letters)
+        # If two rows begin alike, what is left over is the end of one and the beginning of the next.
+        is_gone = whole >= SHORTEST_ROW or free(left, span) > 0.7 * max(lines)[0]
+        return is_gone and any(map(self._is_in_table, self._matching.beside(span)))
+
+    def _is_in_table(self, place: int) -> bool:
+        text, start = self._result.text, self._result.in_text(place, place)[0]
+        return "|" in text[text.rfind("\n", 0, start) + 1 : start + 200].partition("\n")[0]
+
+    def _is_sure(self, span: Span) -> bool:
+        """Whether most of the letters there are in lines that were read beyond doubt."""
+        lines = self._lines_in(span)
+        return sum((end - start) * (1 if line.confidence >= SURE else -1) for line, (start, end) in lines) > 0
+
+    def _lines_in(self, span: Span) -> list[tuple[PrintedLine, Span]]:
+        return self._lines[bisect_right(self._starts, span[0]) - 1 : bisect_left(self._starts, span[1])]
+
+    @cached_property
+    def _unplaced(self) -> list[tuple[Span, str]]:
+        """The result's passages that have no partner, with their letters. Formulas need none."""
+        left = self._matching.in_result
+        if any(passages(left, SHORTEST_ROW)):
+            for span in self._plain.formulas:
+                left = blanked(left, self._result.in_key(*span))
+        return [(span, left[slice(*span)].replace(TAKEN, "")) for span in passages(left, SHORTEST_ROW)]
+
+    @cached_property
+    def _invented(self) -> int:
+        return sum(len(letters) for _, letters in self._unplaced)
+
+    @cached_property
+    def _anchors(self) -> list[tuple[int, int, int]]:
+        """Where each long pair begins in the result, and where it begins and ends on the page."""
+        return sorted((there, here, here + length) for here, there, length in self._matching.pairs if length >= ANCHOR)
+
+    @cached_property
+    def _figures(self) -> list[tuple[str, Box | None]]:
+        return [(key(described), figure_box(target)) for described, target in self._plain.figures[:_MOST_FIGURES]]
+
+    @cached_property
+    def _misread(self) -> int:
+        """How many letters may stand where the second reading is in doubt, or makes no sense."""
+        left = self._matching.on_page
+        illegible = sum(free(left, span) for line, span in self._lines if line.confidence < LEGIBLE and not line.margin)
+        doubtful = [
+            span for span in passages(left, ANCHOR) if not (self._is_sure(span) and is_sound(self._page.part(span)))
         ]
-        if sum(end - start for start, end in gone) < SHORTEST_ROW:
-            return False
-        return any(
-            start <= there < end
-            for here, there, length in self._matching.pairs
-            if here + length == span[0] or here == span[1]
-            for start, end in rows
-        )
+        return 2 * max(illegible, sum(free(left, span) for span in doubtful if not self._is_marginal(left, span)))
+
+    @cached_property
+    def _alphabet(self) -> set[str]:
+        return set("".join(line.text for line, _ in self._lines if line.confidence >= LEGIBLE).lower())
 
 
-def script(letters: str) -> str:
-    """The one that most of them are in, such as LATIN. Digits are read in any."""
-    names = Counter(
-        "CJK" if _WIDE.match(letter) else unicodedata.name(letter, "?").split()[0]
-        for letter in letters[:400]
-        if letter.isalpha()
-    )
-    return max(names, key=names.__getitem__, default="LATIN")
-
-
-def _length(letters: str) -> int:
-    """A Chinese character says as much as three letters."""
-    return len(letters) - letters.count(" ") + 2 * len(_WIDE.findall(letters))
-
-
-def _weight(text: str) -> int:
-    """The letters that are in words, which those of a formula are not."""
-    return _length("".join(_WORD.findall(" ".join(map(key, text.split())))))
-
-
-def _quote(letters: Letters, span: Span) -> str:
-    quoted = letters.quote(*letters.in_text(*span))
-    return quoted if len(quoted) <= LONGEST_QUOTE else f"{quoted[: LONGEST_QUOTE - 53]} … {quoted[-50:]}"
-
-
-def _figure_box(found: re.Match[str]) -> Box:
-    left, top, width, height = (int(pixels) / _PICTURE_SIZE for pixels in found.groups())
-    return Box(left, top, (left + width) / _NARROWEST, (top + height) / _NARROWEST)
-
-
-def _lies_in(line: PrintedLine, boxes: Sequence[Box]) -> bool:
-    x, y = (line.top_left.x + line.bottom_right.x) / 2, (line.top_left.y + line.bottom_right.y) / 2
-    return any(box.left <= x <= box.right and box.top <= y <= box.bottom for box in boxes)
+def _is_prose(passage: str) -> bool:
+    weights = [in_words(line) for line in passage.splitlines()]
+    return sum(weights) >= SHORTEST_PASSAGE and max(weights) >= PROSE

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator
 
 from olmwatch.checks.words import Letters, Span
 
-_SEEDS = (32, 12, 5)  # Long stretches are paired first, so that short ones cannot take their letters by chance.
+_SEEDS = (32, 10)  # Long stretches are paired first, so that short ones cannot take their letters by chance.
+_SCRAP, _NEARBY = 4, 20  # So short a stretch is paired only where the one before it leads one to expect it.
 _SHORTEST_LINE = 12
 _MOST_RIVALS = 8  # Places that are tried for one seed.
 _CHANCE = 2  # In a passage without a partner, a letter that found one outweighs this many that did not.
-_TAKEN = " "  # No key has one.
+_BREAK = 30  # So much of that weight ends a passage, however long.
+TAKEN = " "  # No key has one.
 _FREE = re.compile(r"[^ ]+")
 _WORD = re.compile(r"\S+")
 
@@ -21,36 +23,46 @@ class Matching:
     def __init__(self, page: Letters, result: Letters, lines: Iterable[Span]) -> None:
         self.on_page, self.in_result = page.key, result.key
         self.pairs: list[tuple[int, int, int]] = []  # Where on the page, where in the result, and how many letters.
+        self._starts: dict[int, int] = {}  # Of the pairs: from the place on the page to that in the result.
+        self._ends = {0: 0}
         self._pair_lines(lines)
         for size in _SEEDS:
-            self._pair_stretches(size)
+            self._pair_stretches(size, reach=len(page.key) + len(result.key))
+        self._pair_stretches(_SCRAP, reach=_NEARBY)
         self._pair_words(page, result)
+
+    def beside(self, span: Span) -> list[int]:
+        """Where in the result the letters are that stand just before and after that part of the page."""
+        places = (self._ends.get(span[0], 0) - 1, self._starts.get(span[1], -1))
+        return [place for place in places if place >= 0]
 
     def _pair_lines(self, lines: Iterable[Span]) -> None:
         for start, end in sorted(lines, key=lambda line: line[0] - line[1]):
             if end - start >= _SHORTEST_LINE and (there := self.in_result.find(self.on_page[start:end])) >= 0:
                 self._pair(start, there, end - start)
 
-    def _pair_stretches(self, size: int) -> None:
+    def _pair_stretches(self, size: int, reach: int) -> None:
         for gap in _FREE.finditer(self.on_page):
             here = gap.start()
+            shift = self._ends[here] - here
             while here + size <= gap.end():
-                if stretch := max(self._stretches(here, size), key=lambda stretch: stretch[2], default=None):
+                rivals = self._stretches(here, size, (max(0, here + shift - reach), here + shift + reach))
+                if stretch := max(rivals, key=lambda rival: rival[2], default=None):
                     self._pair(*stretch)
-                    here = stretch[0] + stretch[2]
+                    here, shift = stretch[0] + stretch[2], stretch[1] - stretch[0]
                 else:
                     here += size // 2
 
-    def _stretches(self, here: int, size: int) -> Iterator[tuple[int, int, int]]:
-        page, result, there = self.on_page, self.in_result, -1
+    def _stretches(self, here: int, size: int, within: Span) -> Iterator[tuple[int, int, int]]:
+        page, result, there = self.on_page, self.in_result, within[0] - 1
         for _ in range(_MOST_RIVALS):
-            if (there := result.find(page[here : here + size], there + 1)) < 0:
+            if (there := result.find(page[here : here + size], there + 1, within[1])) < 0:
                 return
             back, on = 0, size
-            while back < min(here, there) and page[here - back - 1] == result[there - back - 1] != _TAKEN:
+            while back < min(here, there) and page[here - back - 1] == result[there - back - 1] != TAKEN:
                 back += 1
             most = min(len(page) - here, len(result) - there)
-            while on < most and page[here + on] == result[there + on] != _TAKEN:
+            while on < most and page[here + on] == result[there + on] != TAKEN:
                 on += 1
             yield here - back, there - back, back + on
 
@@ -68,6 +80,7 @@ class Matching:
         self.on_page = blanked(self.on_page, (here, here + length))
         self.in_result = blanked(self.in_result, (there, there + length))
         self.pairs.append((here, there, length))
+        self._starts[here], self._ends[here + length] = there, there + length
 
 
 def _free_words(letters: Letters, left: str) -> list[Span]:
@@ -76,30 +89,30 @@ def _free_words(letters: Letters, left: str) -> list[Span]:
         letters.in_key(*word.span()) for gap in gaps for word in _WORD.finditer(letters.text, *letters.in_text(*gap))
     ]
     # The two letters of a ligature may lie in different gaps.
-    return [(start, end) for start, end in dict.fromkeys(spans) if start < end and _TAKEN not in left[start:end]]
+    return [(start, end) for start, end in dict.fromkeys(spans) if start < end and TAKEN not in left[start:end]]
 
 
 def blanked(left: str, span: Span) -> str:
     start, end = span
-    return left[:start] + _TAKEN * (end - start) + left[end:]
+    return left[:start] + TAKEN * (end - start) + left[end:]
 
 
 def free(left: str, span: Span) -> int:
     """How many letters there have no partner."""
-    return span[1] - span[0] - left.count(_TAKEN, *span)
+    return span[1] - span[0] - left.count(TAKEN, *span)
 
 
-def passages(left: str) -> Iterator[Span]:
+def passages(left: str, shortest: int) -> Iterator[Span]:
     """The stretches in which hardly a letter has a partner. A misread word here and there makes none of any length."""
     start = end = reached = score = best = 0
     for gap in _FREE.finditer(left):
         score -= _CHANCE * (gap.start() - reached)
-        if score <= 0 or score < best - 40:
-            if best:
+        if score <= 0 or score < best - _BREAK:
+            if best >= shortest:
                 yield start, end
             start, score, best = gap.start(), 0, 0
         reached, score = gap.end(), score + len(gap[0])
         if score > best:
             end, best = reached, score
-    if best:
+    if best >= shortest:
         yield start, end

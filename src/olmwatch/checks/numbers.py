@@ -11,7 +11,9 @@ from olmwatch.model import Dispute, Flag
 _NUMBER = re.compile(r"\d+(?:[.,'\u2019\u066b\u066c]\d+)*")
 _DECIMALS = re.compile(r"\D(\d{1,2}|\d{4,})$")  # Three digits may as well be thousands.
 _CONTEXT = 6  # Letters on each side that say where a number stands.
-_UNMISTAKABLE = 4  # With so many digits, two numbers that nearly agree are the same one, wherever they stand.
+_UNMISTAKABLE = (
+    5  # With so many digits and points, two numbers that nearly agree are the same one, wherever they stand.
+)
 _MOST_COMPARED = 150
 _QUOTED = 24
 
@@ -24,13 +26,13 @@ class _Number(NamedTuple):
     after: str
 
 
-def differing(page: Letters, result: Letters, is_sure: Callable[[int], bool]) -> Iterator[Dispute]:
+def differing(page: Letters, result: Letters, is_sure: Callable[[Span], bool]) -> Iterator[Dispute]:
     """`is_sure` says whether the digits at a place in the page's key can be relied on."""
     printed, written = Counter(_NUMBER.findall(page.text)), Counter(_NUMBER.findall(result.text))
     lost, new = printed - written, written - printed
     if not lost or not new:
         return
-    originals = [number for number in _numbers(page, lost) if is_sure(page.in_key(*number.span)[0])]
+    originals = [number for number in _numbers(page, lost) if is_sure(page.in_key(*number.span))]
     likeness = [
         (score, one, other)
         for one in _numbers(result, new)[:_MOST_COMPARED]
@@ -45,7 +47,7 @@ def differing(page: Letters, result: Letters, is_sure: Callable[[int], bool]) ->
             if _differ(one, other, page, result):
                 found.append((one.span, other.span))
     for in_result, on_page in sorted(found):
-        yield Dispute(Flag.NUMBERS_DIFFER, result.quote(*in_result, _QUOTED), page.quote(*on_page, _QUOTED))
+        yield Dispute(Flag.NUMBERS_DIFFER, result.quote(in_result, _QUOTED), page.quote(on_page, _QUOTED))
 
 
 def _numbers(letters: Letters, wanted: Counter[str]) -> list[_Number]:
@@ -70,7 +72,7 @@ def _likeness(one: _Number, other: _Number) -> int:
     sides = (one.before == other.before) + (one.after == other.after)
     as_long = len(one.digits) == len(other.digits)
     nearly = as_long and sum(map(str.__ne__, one.digits, other.digits)) <= 1
-    enough = sides == 2 or (nearly and len(one.digits) >= (2 if sides else _UNMISTAKABLE))
+    enough = sides == 2 or (nearly and len(one.digits) + bool(one.decimals) >= (2 if sides else _UNMISTAKABLE))
     return 2 * sides + nearly + 2 * (one.digits == other.digits) if enough else 0
 
 

@@ -4,15 +4,24 @@ import html
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
 Span = tuple[int, int]
 
+LONGEST_QUOTE = 200
 WIDE = "\u2e80-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"  # Chinese and Japanese, where a character is a word.
+_WIDE = re.compile(f"[{WIDE}]")
+_SPELT = re.compile(r"[^\W\d_]{2,}")
 _WORD = re.compile(rf"[{WIDE}]|[^\s{WIDE}]+")
 
+_INLINE_TAGS = ("a", "b", "i", "u", "em", "strong", "del", "span", "code")
+_TAGS = (
+    "|".join(_INLINE_TAGS)
+    + "|su[bp]|p|pre|[bh]r|img|input|math|div|[ou]l|li|h[1-6]|table|caption|t(?:[rhd]|head|body|foot)"
+)
 # Every part has a bound or stops at its own opening mark, so that a model's loop costs no more than its length.
 _MARKUP = re.compile(
     r"(?=[!\\$<\]&])(?:"
@@ -20,15 +29,14 @@ _MARKUP = re.compile(
     r"|(?P<formula>\\\((?:(?!\\\().){1,2000}?\\\)|\\\[(?:(?!\\\[).){1,9000}?\\\]|\$\$[^$]+\$\$"
     r"|(?<!\\)\$(?![\s\d.,]*\s)[^$\n<|]+(?<!\s)\$(?!\d))"
     r"|<!--[^<>]*-->"
-    r"|</?(?P<tag>[a-z][a-z1-6]{0,9})(?:\s+[\w-]+=[^<>]*)?\s*/?>"
+    rf"|</?(?P<tag>{_TAGS})(?:\s+[\w-]+=[^<>]*)?\s*/?>"
     r"|\]\([^()\s]*\)"
     r"|(?P<entity>&#?\w{1,8};))",
     re.DOTALL,
 )
 _COMMAND = re.compile(r"\\(?:begin|end)\{\w+\*?\}(?:\{[lcr| ]+\})?|\\([a-zA-Z]+)")
 _SPELT_OUT = re.compile(r"(?:arc)?(?:sin|cos|tan|cot|sec|csc)h?|log|ln|exp|lim|min|max|sup|inf|det|dim|arg|mod")
-_INLINE_TAGS = {"a", "b", "i", "u", "em", "strong", "del", "span"}
-_ROW = re.compile(r"^.*\|.*$", re.MULTILINE)
+_MOST_REMEMBERED = 50_000
 _ALIKE = str.maketrans("يىكıς", "ییکiσ")  # noqa: RUF001
 
 
@@ -38,10 +46,6 @@ class Plain(NamedTuple):
     text: str  # The cells of a table's row are on one line, with bars between them.
     formulas: list[Span]  # Where in `text` they are, reduced to what a text layer would have of them.
     figures: list[tuple[str, str]]  # The description and the target of each. They are not in `text`.
-
-    @property
-    def rows(self) -> list[Span]:
-        return [found.span() for found in _ROW.finditer(self.text)] if "|" in self.text else []
 
 
 def plain(markdown: str) -> Plain:
@@ -61,7 +65,7 @@ def plain(markdown: str) -> Plain:
 
 def _shown(found: re.Match[str]) -> str:
     if found["formula"]:
-        bare = _COMMAND.sub(lambda command: command[1] if _SPELT_OUT.fullmatch(command[1] or "") else " ", found[0])
+        bare = _COMMAND.sub(_printed, found[0])
         return " ".join(re.sub(r"\\[,;!()\[\]]|[\\${}|]", " ", bare.replace("{,}", ",")).split())
     if found["entity"]:
         return html.unescape(found[0])
@@ -70,8 +74,18 @@ def _shown(found: re.Match[str]) -> str:
     return "\n" if found["tag"] == "tr" else "" if found["tag"] in _INLINE_TAGS else " "
 
 
+def _printed(command: re.Match[str]) -> str:
+    name = command[1] or ""
+    try:
+        return unicodedata.lookup(f"GREEK SMALL LETTER {name.lower().removeprefix('var').replace('mbda', 'mda')}")
+    except KeyError:
+        return name if _SPELT_OUT.fullmatch(name) else " "
+
+
 class _Keys(dict[int, str]):
     def __missing__(self, code: int) -> str:
+        if len(self) > _MOST_REMEMBERED:
+            self.clear()
         parts = unicodedata.normalize("NFKD", chr(code)).casefold().translate(_ALIKE)
         # Modifier letters are accents that stand alone, and the stroke that stretches an Arabic word.
         kept = [part for part in parts if part.isalnum() and unicodedata.category(part) != "Lm"]
@@ -92,6 +106,26 @@ def words(text: str) -> list[str]:
     return [word for word in _WORD.findall(text) if key(word)]
 
 
+def script(letters: str) -> str:
+    """The script that most of them are in, such as LATIN. Digits are read in any."""
+    names = Counter(
+        "CJK" if _WIDE.match(letter) else unicodedata.name(letter, "?").split()[0]
+        for letter in letters[:400]
+        if letter.isalpha()
+    )
+    return max(names, key=names.__getitem__, default="LATIN")
+
+
+def size(letters: str) -> int:
+    """A Chinese character says as much as three letters."""
+    return len(letters) + 2 * len(_WIDE.findall(letters))
+
+
+def in_words(text: str) -> int:
+    """The size of the letters that are in words, which those of a formula are not."""
+    return size("".join(_SPELT.findall(" ".join(map(key, text.split())))))
+
+
 class Letters:
     """A text and its key, with the way from a place in one to the same place in the other."""
 
@@ -109,11 +143,17 @@ class Letters:
     def in_text(self, start: int, end: int) -> Span:
         return bisect_right(self._before, start) - 1, bisect_left(self._before, end)
 
-    def quote(self, start: int, end: int, reach: int = 0) -> str:
+    def part(self, span: Span) -> str:
+        """The text of that part of the key."""
+        return self.text[slice(*self.in_text(*span))]
+
+    def quote(self, span: Span, reach: int = 0) -> str:
         """That part of the text on one line, with up to `reach` more characters on each side, in whole words."""
+        start, end = span
         before, after = self.text[max(0, start - reach - 15) : start], self.text[end : end + reach + 15]
         head = re.search(rf"(?<!\S)(?=.{{0,{reach}}}\Z)|(?<!\S)\S+\Z|.{{0,{reach}}}\Z", before, re.DOTALL)
         tail = re.match(rf".{{0,{reach}}}(?!\S)|\S*", after, re.DOTALL)
         assert head and tail
         quoted = before[head.start() :] + self.text[start:end] + tail[0]
-        return "".join(filter(str.isprintable, " ".join(quoted.split()))).strip("| ")
+        quoted = "".join(filter(str.isprintable, " ".join(quoted.split()))).strip("| ")
+        return quoted if len(quoted) <= LONGEST_QUOTE else f"{quoted[: LONGEST_QUOTE - 53]} … {quoted[-50:]}"

@@ -1,54 +1,101 @@
 """What a page shows besides the text of its layer. Worker side."""
 
+import math
+from collections.abc import Sequence
 from itertools import islice
-from typing import NamedTuple
 
+import numpy as np
 import pypdfium2 as pdfium
+from numpy.typing import NDArray
 from pypdfium2 import raw
 
-_MOST_OBJECTS = 20_000
-_LETTER_AREA = 60  # Square points that a letter of small print takes up, with its share of the space around it.
-_SEGMENTS_A_LETTER = 12
-_SIMPLE_SHAPE = 8  # Segments. A rule or a box has no more.
-_SILENT = {raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP, raw.FPDF_ANNOT_HIGHLIGHT, raw.FPDF_ANNOT_UNDERLINE}
+from olmwatch.model import WHOLE_PAGE, PrintedLine
+from olmwatch.pages.render import draw
+
+MOSTLY_PICTURE = 0.6  # Of the page's area.
+
+_MOST_OBJECTS = 2000
+_SHORTER_SIDE, _LONGEST_SIDE = 700, 8000  # Pixels.
+_FAINTEST = 20  # Grey levels.
+_SPECK = 4  # Corners.
+_FRINGE = 2
+_CELL = 8  # Pixels. The rest is in cells.
+_LETTERS_A_CELL = 2  # Of the smallest print, so the room for letters is rather overestimated.
+_RUN = 5  # A word or two. A curve, or a figure on an axis, is not so wide.
+_SHORT_RUN = 3  # The crossing of two rules is not so wide.
+_GAP = 4  # Ink that is nearer belongs to the same picture.
 
 
-class Artwork(NamedTuple):
-    room: float  # How many letters its pictures, outlines, form fields and notes could show.
-    covers_text: bool  # As a scan does that is laid over its OCR.
+def is_scan(page: pdfium.PdfPage) -> bool:
+    drawn = islice(page.get_objects(), _MOST_OBJECTS)
+    return _fill(page, [picture for picture in drawn if picture.type == raw.FPDF_PAGEOBJ_IMAGE])
 
 
-def artwork(page: pdfium.PdfPage) -> Artwork:
-    pictures = covering = segments = 0.0
-    objects = page.get_objects()
-    for drawn in islice(objects, _MOST_OBJECTS):
-        if drawn.type == raw.FPDF_PAGEOBJ_TEXT:
-            covering = 0
-        elif drawn.type == raw.FPDF_PAGEOBJ_IMAGE:
-            area = picture_area(drawn)
-            pictures, covering = pictures + area, covering + area
-        elif drawn.type == raw.FPDF_PAGEOBJ_PATH and (count := raw.FPDFPath_CountSegments(drawn)) > _SIMPLE_SHAPE:
-            segments += count
-    if next(objects, None) is not None:
-        return Artwork(float("inf"), covers_text=False)
-    room = (pictures + _annotated_area(page)) / _LETTER_AREA + segments / _SEGMENTS_A_LETTER
-    return Artwork(room, covering > page.get_width() * page.get_height() / 2)
+def ends_with_scan(page: pdfium.PdfPage) -> bool:
+    """Some programs hide their OCR by laying the scan over it."""
+    last = raw.FPDFPage_GetObject(page, raw.FPDFPage_CountObjects(page) - 1)
+    return raw.FPDFPageObj_GetType(last) == raw.FPDF_PAGEOBJ_IMAGE and _fill(page, [pdfium.PdfObject(last, page=page)])
 
 
-def picture_area(picture: pdfium.PdfObject) -> float:
-    """A picture is a unit square, scaled by its own matrix and by those of the forms that it lies in."""
-    area, holder = 1.0, picture
-    while holder is not None:
-        a, b, c, d, _, _ = holder.get_matrix().get()
-        area, holder = area * abs(a * d - b * c), holder.container
-    return area
+def _fill(page: pdfium.PdfPage, pictures: Sequence[pdfium.PdfObject]) -> bool:
+    area = 0.0
+    for picture in pictures:
+        # A picture is a unit square, scaled by its own matrix and by those of the forms that it lies in.
+        scale, holder = 1.0, picture
+        while holder is not None:
+            a, b, c, d, _, _ = holder.get_matrix().get()
+            scale, holder = scale * abs(a * d - b * c), holder.container
+        area += scale
+    return bool(area > MOSTLY_PICTURE * page.get_width() * page.get_height())
 
 
-def _annotated_area(page: pdfium.PdfPage) -> float:
-    area, box = 0.0, raw.FS_RECTF()
-    for index in range(min(raw.FPDFPage_GetAnnotCount(page), _MOST_OBJECTS)):
-        note = raw.FPDFPage_GetAnnot(page, index)
-        if raw.FPDFAnnot_GetSubtype(note) not in _SILENT and raw.FPDFAnnot_GetRect(note, box):
-            area += abs((box.right - box.left) * (box.top - box.bottom))
-        raw.FPDFPage_CloseAnnot(note)
-    return area
+class Ink:
+    """Where the drawn page has something as jagged as writing. Rules, fills and shading are not."""
+
+    def __init__(self, page: pdfium.PdfPage, lines: Sequence[PrintedLine]) -> None:
+        shorter, longer = sorted(page.get_size())
+        size = min(round(_SHORTER_SIDE * longer / shorter), _LONGEST_SIDE)
+        grey = np.asarray(draw(page, WHOLE_PAGE, size).convert("L"), np.int16)
+        self._corners = np.abs(np.diff(np.diff(grey, axis=0), axis=1)) > _FAINTEST
+        others = self._corners.copy()
+        for line in lines:
+            others[self._around(line)] = False
+        others = np.pad(others, [(0, -size % _CELL) for size in others.shape]).view(np.uint8)
+        cells = others.reshape(-1, _CELL, others.shape[1]).sum(axis=1).reshape(-1, others.shape[1] // _CELL, _CELL)
+        self._others: NDArray[np.bool_] = cells.sum(axis=2) > _SPECK
+
+    def shows(self, line: PrintedLine) -> bool:
+        """False for white on white, and for what is clipped or covered."""
+        return np.count_nonzero(self._corners[self._around(line)]) >= len(line.text)
+
+    def room(self, before: PrintedLine | None, after: PrintedLine | None) -> int:
+        """How many letters there may be besides the lines: in pictures, as outlines, in form fields and notes.
+
+        If two lines are given that follow each other down the page, only lines of writing between or beside them count.
+        """
+        if not (before and after and _is_level(before) and before.top_left.y < after.top_left.y):
+            return _LETTERS_A_CELL * max(_in_runs(cells, _SHORT_RUN) for cells in (self._others, self._others.T))
+        top, bottom = self._around(before)[0].start // _CELL, self._around(after)[0].stop // _CELL + 1
+        while self._others[max(0, top - _GAP) : top].any():
+            top = max(0, top - _GAP)
+        while self._others[bottom : bottom + _GAP].any():
+            bottom += _GAP
+        return _LETTERS_A_CELL * _in_runs(self._others[top:bottom], _RUN)
+
+    def _around(self, line: PrintedLine) -> tuple[slice, slice]:
+        xs, ys = zip(line.bottom_left, line.bottom_right, line.top_left, strict=True)
+        rows, columns = (
+            slice(max(0, math.floor(min(ends) * size) - _FRINGE), max(0, math.ceil(max(ends) * size) + _FRINGE))
+            for ends, size in zip((ys, xs), self._corners.shape, strict=True)
+        )
+        return rows, columns
+
+
+def _in_runs(cells: NDArray[np.bool_], shortest: int) -> int:
+    edges = np.flatnonzero(np.diff(np.pad(cells, ((0, 0), (1, 1))).ravel()))
+    lengths = edges[1::2] - edges[::2]
+    return int(lengths[lengths >= shortest].sum())
+
+
+def _is_level(line: PrintedLine) -> bool:
+    return line.bottom_right.x - line.bottom_left.x > abs(line.bottom_right.y - line.bottom_left.y)

@@ -4,28 +4,37 @@ This runs for every page, so pdfium is asked about the two ends of each line, an
 """
 
 import ctypes
-import math
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import islice
 
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
 from olmwatch.model import WHOLE_PAGE, Box, PageRef, Point, PrintedLine
+from olmwatch.pages.artwork import ends_with_scan, is_scan
+from olmwatch.pages.margins import marked
 from olmwatch.pages.render import open_page
 from olmwatch.pages.text_layer import is_sound, without_garbage
 
 MOST_CHARACTERS = 60_000
 MOST_LINES = 5000
-SECOND_HAND = 0.9  # The confidence of an invisible line, which is another program's OCR.
+STAMP = 500  # Characters. On a scan, so few are a stamp or a header, and say nothing of the rest.
+SECOND_HAND = 0.9  # The confidence of a hidden line, which is another program's OCR.
 
 _GRID = 1 << 20  # pdfium maps to whole device pixels only.
-# pdfium puts one of two marks for the hyphen that ends a line, and no line break after it.
-_LINE = re.compile(r"[^\s\x02\ufffe](?:[^\r\n\x02\ufffe]*[^\s\x02\ufffe])?([\x02\ufffe]?)")
+_HYPHENS = ("\x02", "\ufffe")  # pdfium puts one of these for the hyphen that ends a line, and no line break after it.
+_LINE = re.compile(r"[^\s\x02\ufffe](?:[^\r\n\x02\ufffe]*[^\s\x02\ufffe])?")
+_SPACE = re.compile(r"\s+(?=\S)")
+_TWO_UNITS = re.compile("[\U00010000-\U0010ffff]")
+_LONGEST_ROW = 500  # Characters.
+
+_Extent = tuple[float, float, float, float]  # Left, bottom, right and top.
 
 
 def layer_lines(ref: PageRef) -> tuple[PrintedLine, ...]:
-    """Those in the region, in the order in which they are drawn. There are none unless the layer is sound."""
+    """Those in the region, as they are drawn. There are none unless the layer is sound and more than a stamp."""
     with open_page(ref) as page:
         return lines_of(page, ref.region)
 
@@ -36,52 +45,92 @@ def lines_of(page: pdfium.PdfPage, region: Box) -> tuple[PrintedLine, ...]:
     if not 0 < layer.count_chars() <= MOST_CHARACTERS:
         return ()
     text: str = layer.get_text_range(errors="replace")
-    if text.count("\n") > MOST_LINES or not is_sound(text):
+    if (len(text) < STAMP and is_scan(page)) or not is_sound(text):
         return ()
-    return tuple(line for line in _lines(text, layer, to_view(page)) if line.text and _is_in(region, line))
+    drawn = [*islice(_Placer(text, layer, to_view(page), is_covered=ends_with_scan(page)), MOST_LINES + 1)]
+    if len(drawn) > MOST_LINES:
+        return ()
+    aspect = page.get_width() / page.get_height()
+    lines = marked([line for line in drawn if line.text and lies_in(line, WHOLE_PAGE)], aspect)
+    return lines if region == WHOLE_PAGE else tuple(line for line in lines if lies_in(line, region))
 
 
 def every_line(page: pdfium.PdfPage) -> list[PrintedLine]:
     """Those of the whole page, sound or not. One of nothing but stray codes has no text."""
     layer = page.get_textpage()
-    text: str = layer.get_text_range(errors="replace")
-    return [line for line in _lines(text, layer, to_view(page)) if _is_in(WHOLE_PAGE, line)] if text else []
+    placer = _Placer(layer.get_text_range(errors="replace"), layer, to_view(page), is_covered=False)
+    return [line for line in placer if lies_in(line, WHOLE_PAGE)]
 
 
-def _lines(text: str, layer: pdfium.PdfTextPage, view: pdfium.PdfMatrix) -> Iterator[PrintedLine]:
-    handle, first, last, matrix = layer.raw, raw.FS_RECTF(), raw.FS_RECTF(), raw.FS_MATRIX()
-    has_pairs = max(text) > "\uffff"  # pdfium counts in UTF-16.
-    done = units = 0
-    for found in _LINE.finditer(text):
-        ends = []
-        for place in (found.start(), found.end() - 1):
-            units += len(text[done:place].encode("utf-16-le")) // 2 if has_pairs else place - done
-            done = place
-            ends.append(raw.FPDFText_GetCharIndexFromTextIndex(handle, units))
-        if not (
-            raw.FPDFText_GetLooseCharBox(handle, ends[0], first) and raw.FPDFText_GetLooseCharBox(handle, ends[1], last)
-        ):
-            continue
-        raw.FPDFText_GetMatrix(handle, ends[0], matrix)
-        mode = raw.FPDFTextObj_GetTextRenderMode(raw.FPDFText_GetTextObject(handle, ends[0]))
-        corners = _corners(first, last, math.atan2(matrix.b, matrix.a))
-        bottom_left, bottom_right, top_left = (Point(*view.on_point(x, y)) for x, y in corners)
-        yield PrintedLine(
-            without_garbage(found[0]).strip() + ("-" if found[1] else ""),
-            bottom_left,
-            bottom_right,
-            top_left,
-            confidence=SECOND_HAND if mode == raw.FPDF_TEXTRENDERMODE_INVISIBLE else 1.0,
-        )
+def lies_in(line: PrintedLine, region: Box) -> bool:
+    x, y = (line.top_left.x + line.bottom_right.x) / 2, (line.top_left.y + line.bottom_right.y) / 2
+    return region.left <= x < region.right and region.top <= y < region.bottom
 
 
-def _corners(first: raw.FS_RECTF, last: raw.FS_RECTF, angle: float) -> list[tuple[float, float]]:
-    """Of the rectangle at that angle which holds both glyphs: bottom left, bottom right and top left."""
-    cos, sin = math.cos(angle), math.sin(angle)
-    points = [(x, y) for box in (first, last) for x, y in ((box.left, box.bottom), (box.right, box.top))]
-    along, up = [x * cos + y * sin for x, y in points], [y * cos - x * sin for x, y in points]
-    left, right, bottom, top = min(along), max(along), min(up), max(up)
-    return [(a * cos - u * sin, a * sin + u * cos) for a, u in ((left, bottom), (right, bottom), (left, top))]
+class _Placer:
+    """Finds where stretches of a layer's text lie. Points are complex numbers, so that a product turns them."""
+
+    def __init__(self, text: str, layer: pdfium.PdfTextPage, view: pdfium.PdfMatrix, *, is_covered: bool) -> None:
+        self._text, self._layer, self._view, self._is_covered = text, layer.raw, view, is_covered
+        self._pairs = [found.start() for found in _TWO_UNITS.finditer(text)]
+        self._is_in_step = len(text) == layer.count_chars() and not self._pairs
+        self._box, self._matrix = raw.FS_RECTF(), raw.FS_MATRIX()
+
+    def __iter__(self) -> Iterator[PrintedLine]:
+        for found in _LINE.finditer(self._text):
+            yield from self._lines(*found.span())
+
+    def _lines(self, start: int, end: int) -> Iterator[PrintedLine]:
+        """Mostly one, but pdfium overlooks the ends of some lines."""
+        while start < end:
+            index = self._index(start)
+            raw.FPDFText_GetMatrix(self._layer, index, self._matrix)
+            heading = complex(self._matrix.a, self._matrix.b) or 1
+            first, last, stop = self._glyph(start, heading), self._glyph(end - 1, heading), end
+            if not _are_abreast(first, last):
+                stop = self._end_of_row(first, heading, start, end)
+                last = self._glyph(start + len(self._text[start:stop].rstrip()) - 1, heading)
+            mode = raw.FPDFTextObj_GetTextRenderMode(raw.FPDFText_GetTextObject(self._layer, index))
+            left, right = min(first[0], last[0]), max(first[2], last[2])
+            bottom, top = min(first[1], last[1]), max(first[3], last[3])
+            yield PrintedLine(
+                without_garbage(self._text[start:stop]).strip() + "-" * self._text.startswith(_HYPHENS, stop),
+                self._shown(complex(left, bottom) * heading),
+                self._shown(complex(right, bottom) * heading),
+                self._shown(complex(left, top) * heading),
+                confidence=SECOND_HAND if self._is_covered or mode == raw.FPDF_TEXTRENDERMODE_INVISIBLE else 1.0,
+            )
+            start = stop
+
+    def _end_of_row(self, first: _Extent, heading: complex, start: int, end: int) -> int:
+        """Where the first word begins that is not abreast of `first`."""
+        starts = [space.end() for space in _SPACE.finditer(self._text, start, min(end, start + _LONGEST_ROW))]
+        abreast = bisect_left(starts, True, key=lambda place: not _are_abreast(first, self._glyph(place, heading)))
+        return starts[abreast] if abreast < len(starts) else end
+
+    def _glyph(self, place: int, heading: complex) -> _Extent:
+        """Its box, for somebody who reads along `heading`."""
+        box = self._box
+        raw.FPDFText_GetLooseCharBox(self._layer, self._index(place), box)
+        one, other = complex(box.left, box.bottom) / heading, complex(box.right, box.top) / heading
+        if heading.real * heading.imag > 0:  # Only the diagonal that crosses the line spans its height.
+            one, other = complex(box.left, box.top) / heading, complex(box.right, box.bottom) / heading
+        (left, right), (bottom, top) = sorted((one.real, other.real)), sorted((one.imag, other.imag))
+        return left, bottom, right, top
+
+    def _shown(self, point: complex) -> Point:
+        return Point(*self._view.on_point(point.real, point.imag))
+
+    def _index(self, place: int) -> int:
+        """pdfium counts its text in UTF-16, and leaves some characters out of it."""
+        if self._is_in_step:
+            return place
+        return int(raw.FPDFText_GetCharIndexFromTextIndex(self._layer, place + bisect_left(self._pairs, place)))
+
+
+def _are_abreast(one: _Extent, other: _Extent) -> bool:
+    """Whether the middle of either is level with the other. The boxes of close lines overlap."""
+    return 2 * one[1] <= other[1] + other[3] <= 2 * one[3] or 2 * other[1] <= one[1] + one[3] <= 2 * other[3]
 
 
 def to_view(page: pdfium.PdfPage) -> pdfium.PdfMatrix:
@@ -93,11 +142,6 @@ def to_view(page: pdfium.PdfPage) -> pdfium.PdfMatrix:
         corners.append(complex(x.value, y.value))
     origin = corners[0]
     # The two edges are at right angles, so a point's fractions are its projections on them.
-    right, down_ = (1 / ((corner - origin).conjugate() or 1) for corner in corners[1:])
-    shifts = (-(origin * edge.conjugate()).real for edge in (right, down_))
-    return pdfium.PdfMatrix(right.real, down_.real, right.imag, down_.imag, *shifts)
-
-
-def _is_in(region: Box, line: PrintedLine) -> bool:
-    x, y = (line.top_left.x + line.bottom_right.x) / 2, (line.top_left.y + line.bottom_right.y) / 2
-    return region.left <= x < region.right and region.top <= y < region.bottom
+    right, below = (1 / ((corner - origin).conjugate() or 1) for corner in corners[1:])
+    shifts = (-(origin * edge.conjugate()).real for edge in (right, below))
+    return pdfium.PdfMatrix(right.real, below.real, right.imag, below.imag, *shifts)

@@ -1,6 +1,7 @@
 """The text that a PDF carries besides its looks. Worker side."""
 
 import ctypes
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -15,11 +16,15 @@ _MOST_GARBAGE = 0.05
 _GARBAGE = {"Cc", "Cn", "Co", "Cs"}  # Controls, unassigned, private use, surrogates.
 _FILLERS = "._-=*…·"  # Leaders and rules, which may honestly outnumber the letters.
 _LATIN_WORD = re.compile(r"\b[A-Za-zÀ-ÖØ-öø-ɏ]{4,}\b")
-_SAMPLE = 3000  # Characters.
+_OTHER_SCRIPT = re.compile("[\u0370-\u1dff\u2e80-\ud7ff\ufb1d-\ufeff]")
+_SAMPLE = 2000  # Characters.
 _FEWEST_WORDS = 6
-_FEWEST_VOWELS = (
-    0.22  # Languages have 30 to 60%. Letters taken at random have 23%, and a shifted alphabet mostly fewer.
-)
+# With c for a consonant: a word without a vowel, or with too many of one kind in a row. An accent passes for a vowel.
+_SOUNDS = str.maketrans("bcdfghjklmnpqrstvwxzaeiouy", "c" * 20 + "v" * 6)
+_UNSPEAKABLE = re.compile(r"(?:\bc{4}|c{5}|v{4})\w*")
+_ONE_SOUND = re.compile("sch|[cstp]h|[csrt]z|ck")
+_MOST_CONSONANTS = 0.77
+_MOST_ODD = 0.12  # Of the words.
 _FEWEST_PLAIN = 0.3  # Cyrillic or Greek that is taken for Latin-1 has an accent on every letter.
 _GRID = 1 << 20  # pdfium maps whole device pixels only.
 # pdfium ends lines as Windows does, and puts one of two marks for a hyphen that it took out of a line's end.
@@ -48,21 +53,25 @@ def is_sound(text: str) -> bool:
         if ord(character) not in _TIDY and character not in _FILLERS:
             classes["garbage" if _is_garbage(character) else unicodedata.category(character)[0]] += count
     writing, signs = classes["L"] + classes["M"] + classes["N"], classes["P"] + classes["S"]
-    return classes["garbage"] <= _MOST_GARBAGE * (writing + signs) and signs <= 2 * writing and not _is_scrambled(text)
+    return (
+        classes["garbage"] <= _MOST_GARBAGE * (writing + signs)
+        and signs <= 2 * writing
+        and not _is_scrambled(text[:_SAMPLE])
+    )
 
 
 def _is_scrambled(text: str) -> bool:
-    """Whether its Latin words are those of no language. Each counts once, so a column of "Mbps" decides nothing."""
-    words = set(_LATIN_WORD.findall(text[:_SAMPLE]))
-    letters = "".join(words).lower()
-    if len(words) < _FEWEST_WORDS:
+    """Whether it is Latin, in the words of no language. Each counts once, so a column of "Mbps" decides nothing."""
+    words = set(_LATIN_WORD.findall(text))
+    if len(words) < _FEWEST_WORDS or 10 * len(_OTHER_SCRIPT.findall(text)) > len(text):
         return False
-    plain = letters.encode("ascii", "ignore")
-    if len(plain) < _FEWEST_PLAIN * len(letters):
+    spelling = " ".join(words).lower()
+    if len(spelling.encode("ascii", "ignore")) - len(words) < _FEWEST_PLAIN * (len(spelling) - len(words)):
         return True
-    # A letter with an accent is more often a vowel than not.
-    vowels = len(letters) - len(plain.translate(None, b"aeiouy"))
-    return vowels < _FEWEST_VOWELS * len(letters)
+    sounds = _ONE_SOUND.sub("c", spelling).translate(_SOUNDS)
+    if sounds.count("c") > _MOST_CONSONANTS * (len(spelling) - len(words)):
+        return True
+    return len(_UNSPEAKABLE.findall(sounds)) > _MOST_ODD * len(words) + math.sqrt(len(words))
 
 
 def _is_garbage(character: str) -> bool:
