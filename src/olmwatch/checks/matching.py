@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from olmwatch.checks.words import Letters, Span
 
-_SEEDS = (32, 10)  # Long stretches are paired first, so that short ones cannot take their letters by chance.
-_SCRAP, _NEARBY = 4, 20  # So short a stretch is paired only where the one before it leads one to expect it.
+_SEEDS = (32, 12, 6)  # Long stretches are paired first, so that short ones cannot take their letters by chance.
+_SHORTEST_ANYWHERE = 8
+_SCRAP, _NEARBY = 4, 20  # A shorter stretch is paired only where the one before it leads one to expect it.
 _SHORTEST_LINE = 12
 _MOST_RIVALS = 8  # Places that are tried for one seed.
 _CHANCE = 2  # In a passage without a partner, a letter that found one outweighs this many that did not.
@@ -27,8 +28,8 @@ class Matching:
         self._ends = {0: 0}
         self._pair_lines(lines)
         for size in _SEEDS:
-            self._pair_stretches(size, reach=len(page.key) + len(result.key))
-        self._pair_stretches(_SCRAP, reach=_NEARBY)
+            self._pair_stretches(size, _SHORTEST_ANYWHERE, reach=len(page.key) + len(result.key))
+        self._pair_stretches(_SCRAP, _SCRAP, reach=_NEARBY)
         self._pair_words(page, result)
 
     def beside(self, span: Span) -> list[int]:
@@ -41,13 +42,14 @@ class Matching:
             if end - start >= _SHORTEST_LINE and (there := self.in_result.find(self.on_page[start:end])) >= 0:
                 self._pair(start, there, end - start)
 
-    def _pair_stretches(self, size: int, reach: int) -> None:
+    def _pair_stretches(self, size: int, shortest: int, reach: int) -> None:
         for gap in _FREE.finditer(self.on_page):
             here = gap.start()
             shift = self._ends[here] - here
             while here + size <= gap.end():
                 rivals = self._stretches(here, size, (max(0, here + shift - reach), here + shift + reach))
-                if stretch := max(rivals, key=lambda rival: rival[2], default=None):
+                stretch = max(rivals, key=lambda rival: rival[2], default=None)
+                if stretch and stretch[2] >= shortest:
                     self._pair(*stretch)
                     here, shift = stretch[0] + stretch[2], stretch[1] - stretch[0]
                 else:
