@@ -124,6 +124,12 @@ def test_the_best_concurrency_is_where_throughput_levels_off():
     assert best_concurrency([run(1, 80), run(8, 11), run(16, 10.2), run(32, 10), run(50, 14)]) == 16
 
 
+@pytest.mark.parametrize(("best", "is_told"), [(1, False), (4, True)])
+def test_a_sweep_that_never_levelled_off_says_so(best, is_told):
+    text = tables.markdown(report(runs=[run(1), run(4)], best_concurrency=best))
+    assert ("may be better still" in text) == is_told
+
+
 def test_names_stay_text_in_the_table_and_the_plot():
     odd = report(device="<b>|\x1b[2J", runs=[run(1), run(4, 3)], best_concurrency=4)
     assert r"\<b>\|\x1b[2J" in tables.markdown(odd)

@@ -16,9 +16,10 @@ def markdown(report: Report) -> str:
     parts = [table([_summary(case) for case in report.cases]), table([_costs(c) for c in report.cases if not c.error])]
     for case in report.cases:
         if case.best_concurrency:
+            still_rising = " More than were tried may be better still." * (_headline(case) is case.runs[-1])
             parts.append(
                 f"{case.name}: the best concurrency is {case.best_concurrency}, the fewest clients that reach "
-                f"{AS_GOOD:.0%} of the highest throughput."
+                f"{AS_GOOD:.0%} of the highest throughput.{still_rising}"
             )
             parts.append(table([_speed(run) | _costs_a_page(run) for run in case.runs]))
     about: dict[str, list[str]] = {}
