@@ -7,6 +7,7 @@ new step is tested without being listed.
 import ctypes
 import itertools
 import os
+import shutil  # noqa: F401  As it is imported, it looks whether the real os.unlink takes a dir_fd.
 import signal
 import sys
 from pathlib import Path
