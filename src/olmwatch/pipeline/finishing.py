@@ -52,7 +52,7 @@ class Finishing:
         steps: list[tuple[bool, Callable[[PageResult], Awaitable[PageResult]]]] = [
             (self._finish.margins == "keep" and is_a_models_page and not _has_layout(result), self._with_margins),
             (self._finish.check != "off" and is_a_models_page, self._checked),
-            (self._finish.margins == "drop", self._without_margins),
+            (self._finish.margins == "drop" and bool(result.text or result.blocks), self._without_margins),
             (self._wants_positions, self._with_positions),
         ]
         for applies, step in steps:
