@@ -105,6 +105,19 @@ def test_a_row_of_figures_is_not_made_the_head():
     assert plain(text) == "Apples\t12\nPears\t7\nPlums\t31"
 
 
+def test_a_justified_line_is_not_the_head_of_the_table_below_it():
+    prose = [
+        line("Each ship is put down in a book, and a", 0, 0),
+        *table([("clerk", "checks", "it.")], (0, 90, 170), 12),
+    ]
+
+    result = page(
+        prose + table([("Ship", "Men", "Tons"), ("Anna", "12", "300"), ("Gull", "7", "90")], (0, 90, 170), 34)
+    )
+
+    assert "\n\n| Ship | Men | Tons |\n|---|" in result.text
+
+
 def test_a_table_is_found_below_other_things_in_columns():
     above = table([("Term", "Meaning"), ("Berth", "Where it lies")], (0, 100), 0) + stack(
         ["1. Moor", "2. Pay"], 0, 32, 16
@@ -156,6 +169,20 @@ def test_a_gutter_as_narrow_as_a_wide_space_still_parts_the_columns():
     lines = [replace(each, words=((0, 1),)) for each in lines] + [replace(joined, words=tuple(map(spans.get, ends)))]
 
     assert words(page(lines).text) == words(f"{HARBOUR} {ORCHARD}")
+
+
+@pytest.mark.parametrize("found_apart", [False, True])
+def test_the_marks_of_a_list_are_no_column(found_apart):
+    items = column(ORCHARD, 215, 0)[::2]
+    lines = column(HARBOUR, 0, 0) + column(ORCHARD, 215, 0)[1::2]
+    for mark, item in zip("abc", items, strict=True):
+        if found_apart:
+            lines += [line(f"{mark}.", 195, item.top), item]
+        else:
+            lines += with_words(line(f"{mark}.  {item.text}", 195, item.top))
+    placed = [each if each.words else replace(each, words=((0, 1),)) for each in lines]
+
+    assert page(placed).text.startswith(f"{HARBOUR}\n\na. Apples")
 
 
 def test_margins_are_the_first_and_last_paragraphs_even_between_columns():

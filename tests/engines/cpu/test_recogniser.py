@@ -24,7 +24,7 @@ def letters():
 
 @pytest.fixture
 def hebrew(letters, tmp_path):
-    (tmp_path / "hebrew.txt").write_text(letters.translate(HEBREW))
+    (tmp_path / "hebrew.txt").write_text(letters.translate(HEBREW)[:-2])  # As if a last space had been trimmed.
     return tmp_path / "hebrew.txt"
 
 

@@ -18,6 +18,7 @@ WIDE_SPACE = 0.4
 NARROWEST_GUTTER = 0.55
 WIDE_GAP = 0.6
 SURELY_APART = 1.2
+HANGING = 3.0  # The items of a list start level too, this far from their marks at most.
 PADDING = 0.15
 HALF_LETTER = 0.2
 
@@ -48,7 +49,7 @@ def parted_at_gutters(lines: Sequence[Line]) -> list[Line]:
     starts = sorted((_place(line, line.words[0][0]), line.middle) for line in lines if line.words)
 
     def is_gutter(line: Line, start: float, stop: float) -> bool:
-        if stop - start < NARROWEST_GUTTER * line.height:
+        if stop - start < NARROWEST_GUTTER * line.height or start - line.left < HANGING * line.height:
             return False
         near = starts[bisect(starts, (stop - line.height / 4,)) : bisect(starts, (stop + line.height / 4,))]
         return sum(abs(middle - line.middle) < 6 * line.height for _, middle in near) >= 2

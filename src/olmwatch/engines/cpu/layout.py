@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from olmwatch.engines.cpu.headings import Type
 from olmwatch.engines.cpu.hyphens import words_of
-from olmwatch.engines.cpu.lines import CELL_GAP, Line, Row, usual_height
+from olmwatch.engines.cpu.lines import CELL_GAP, Line, Row, is_list_mark, merged, usual_height
 from olmwatch.engines.cpu.markdown import Paragraph
 from olmwatch.engines.cpu.order import SHORTEST_PROSE, Passage, reading_order
 from olmwatch.engines.cpu.paragraphs import prose_of
@@ -19,7 +19,7 @@ def paragraphs_of(lines: Sequence[Line], ruled: Sequence[Cells] = ()) -> list[Pa
     """In reading order. `ruled` has the tables that are known already, whose lines are not among the others."""
     stand_ins = {_stand_in(cells): cells for cells in ruled}
     everything = [*lines, *(line for cells in ruled for row in cells for cell in row for line in cell)]
-    passages = reading_order([*_with_initials_attached(_without_leaders(lines)), *stand_ins])
+    passages = reading_order([*_with_initials_attached(_with_marks_attached(_without_leaders(lines))), *stand_ins])
     words = words_of(line.text for passage in passages for row in passage for line in row)
     body = Type.of_body(everything)
     paragraphs: list[Paragraph] = []
@@ -69,6 +69,18 @@ def _without_leaders(lines: Sequence[Line]) -> list[Line]:
     """A row of dots only leads the eye from one cell to the next."""
     plain = (replace(line, text=_LEADER.sub(CELL_GAP, line.text).strip()) for line in lines)
     return [line for line in plain if line.text]
+
+
+def _with_marks_attached(lines: Sequence[Line]) -> list[Line]:
+    """A list's numbers, found apart from its items, would pass for a column and hide the prose behind them."""
+    result = list(lines)
+    for mark in (line for line in lines if is_list_mark(line.text) and line.text[-1] in ".)•"):
+        beside = (line for line in result if abs(line.middle - mark.middle) < line.height / 2 and line.left > mark.left)
+        item = min(beside, key=lambda line: line.left, default=None)
+        if item and item.left - mark.right < 2 * item.height and item.text[0].isalpha() and item.text.count(" ") > 1:
+            result.remove(mark)
+            result[result.index(item)] = merged([mark, item], " ")
+    return result
 
 
 def _with_initials_attached(lines: Sequence[Line]) -> list[Line]:

@@ -74,12 +74,14 @@ class Recogniser:
         letters = _letters_in(alphabet) if alphabet else _lines_of(self._network.metadata.get("character", ""))
         if not letters:
             raise SettingsError(f"cpu.recogniser: {path} holds no alphabet. Set cpu.alphabet to the one made for it")
-        if answer.shape[1] - len(letters) not in (1, 2):
+        # The first answer is "nothing". A space follows the letters, and a list's own last space is easily lost.
+        spaces = answer.shape[1] - 1 - len(letters)
+        if not 0 <= spaces <= 2:
             raise SettingsError(
                 f"cpu.alphabet: {alphabet or path} lists {len(letters)} characters, but {path} tells "
                 f"{answer.shape[1] - 2} apart. Name the alphabet that was made for it"
             )
-        self._alphabet = ["", *letters, " "]
+        self._alphabet = ["", *letters, *" " * spaces]
 
     def read(self, line: Pixels) -> Reading:
         """The answer has a row for each few pixels: the likelihood of nothing, and of each character."""

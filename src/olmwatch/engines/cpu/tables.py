@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from olmwatch.engines.cpu.gaps import cut_at_wide_spaces
 from olmwatch.engines.cpu.hyphens import join_wrapped
-from olmwatch.engines.cpu.lines import BOLD, Line, Row, Span, cells_of, starts_item, usual_height
+from olmwatch.engines.cpu.lines import BOLD, Line, Row, Span, cells_of, merged, starts_item, usual_height
 from olmwatch.engines.cpu.markdown import Paragraph
 from olmwatch.engines.cpu.order import Passage, is_running_text
 
@@ -45,7 +45,7 @@ def tables_in(passage: Passage) -> list[Table]:
     for most_lone in (MOST_LONE_ROWS, 0):
         tried = {index for table in tables for index in range(table.start, table.stop)}
         for seed in sorted(range(len(rows)), key=lambda index: -len(rows[index])):
-            if len(rows[seed]) < 2 or seed in tried:
+            if len(rows[seed]) < 2 or seed in tried or _is_in_paragraph(passage, seed, rows[seed]):
                 continue
             first = max((table.stop for table in tables if table.stop <= seed), default=0)
             last = min((table.start for table in tables if table.start > seed), default=len(rows))
@@ -90,6 +90,8 @@ def _grown(passage: Passage, seed: int, free: range, most_lone: int) -> tuple[ra
         while index in free and abs(index - end) <= most_lone + 1:
             row, upper = _fitted(passage[index], columns), min(index, index - step)
             gap, spans = _gap(passage[upper], passage[upper + 1]), _spans(row, columns)
+            if step < 0 and _is_in_paragraph(passage, index, row):
+                break
             if gap > widest or (len(row) == 1 and starts_item(row[0].text) and not _column_of(row[0], columns)):
                 break
             # A row across the columns may head a part of the table, but a caption or a sentence ends it.
@@ -101,6 +103,15 @@ def _grown(passage: Passage, seed: int, free: range, most_lone: int) -> tuple[ra
             index += step
         ends.append(end)
     return range(ends[1], ends[0] + 1), columns
+
+
+def _is_in_paragraph(passage: Passage, index: int, row: Row) -> bool:
+    """Whether its cells are only the words of a justified line, which goes on from a whole line above."""
+    if not index or len(row) < 2 or not row[0].text[0].islower():
+        return False
+    above = merged(passage[index - 1], " ")
+    is_whole = any(line.left < row[0].right and line.right > row[1].left for line in passage[index - 1])
+    return is_whole and above.text.count(" ") > 4 and _gap([above], row) < 0.4 * above.height
 
 
 def _fitted(row: Row, columns: Sequence[Span]) -> Row:
