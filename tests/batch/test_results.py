@@ -1,5 +1,6 @@
 """What a second run reads again, and what it may replace."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -10,8 +11,10 @@ from types import SimpleNamespace
 import pytest
 from loguru import logger
 
+from olmwatch.batch.delivery import Delivery
 from olmwatch.batch.local import LocalStorage
-from olmwatch.batch.manifest import MOST_PARTS, Manifest
+from olmwatch.batch.manifest import MOST_PARTS, Entry, Manifest
+from olmwatch.batch.origin import Named
 from olmwatch.batch.results import Results
 from olmwatch.batch.sources import ONLY_PICTURES
 from olmwatch.disk.folder import Access
@@ -22,6 +25,7 @@ from tests.support.daemon import OLMWATCH, files
 from tests.support.documents import model_text, pdf_bytes, picture_bytes
 from tests.support.mounts import UNPRIVILEGED
 from tests.support.trees import plant, texts, zip_bytes
+from tests.support.waiting import eventually
 
 
 async def test_a_changed_input_replaces_its_own_result_and_nobody_elses(batch, server, tmp_path):
@@ -199,7 +203,9 @@ async def test_a_new_result_removes_only_its_own_unchanged_files_that_it_no_long
         await (manifest := Manifest(out)).load()
         door = SimpleNamespace(formats=formats)
         document = Document(door, PurePosixPath("a.pdf"), SimpleNamespace(source="/in/a.pdf"), 0, 0, print)
-        own = Results(out, manifest).destination(document)
+        delivery = Delivery(out, Results(out, manifest), {})
+        await delivery.admit("/in/a.pdf", [Named("/in/a.pdf", document.name)])
+        own = delivery.destination(document)
         assert not await own.holds_any(PurePosixPath(), "a", [".assets", ".review.txt", *suffixes])
         await own.publish(PurePosixPath(), "a", {suffix: suffix.encode() for suffix in suffixes}, "token")
         return sorted(str(path.relative_to(out.location))[1:] for path in Path(out.location).glob("a*/**/*")) + [
@@ -214,3 +220,27 @@ async def test_a_new_result_removes_only_its_own_unchanged_files_that_it_no_long
     assert await deliver(["markdown"], ".md") == [boxes[0], boxes[2], ".md"]
     assert await out.existing(["a.assets/1.png", "a.md"]) == {"a.md"}
     assert not (tmp_path / "out/a.assets").exists()
+
+
+async def test_the_names_of_archives_members_do_not_depend_on_which_is_read_first(batch, server, tmp_path):
+    members = {"m.xml": b"<m/>", "m.pdf": pdf_bytes(1), "m.png": picture_bytes(2)}
+    source = plant(tmp_path / "in", {"box.cbz": zip_bytes(members), "box.zip": zip_bytes({"m.pdf": pdf_bytes(3)})})
+    server.hold(1, 1)
+    run = asyncio.create_task(batch(source))
+    await eventually(lambda: len(texts(tmp_path / "out")) == 2)
+    server.release(1, 1)
+    await run
+    expected = {"box/m.md": 1, "box/m-2.md": 2, "box-2/m.md": 3}
+    assert texts(tmp_path / "out") == {name: model_text(number, 1) for name, number in expected.items()}
+
+
+async def test_many_writers_share_few_writes_to_the_manifest(tmp_path):
+    manifest, out = await manifest_of(tmp_path, [])
+
+    async def deliver(source):
+        for finished in (False, True):
+            await manifest.record(Entry(source, source, finished=finished))
+
+    await asyncio.gather(*(deliver(str(number)) for number in range(100)))
+    writes = Path(await out.add_to_manifest(b"")).read_bytes().strip().split(b"\n\n")
+    assert (len(writes) <= 4, sum(write.count(b'"finished": true') for write in writes)) == (True, 100)

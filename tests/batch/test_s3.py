@@ -154,7 +154,7 @@ async def test_the_manifest_loses_nothing_to_an_outage_and_stays_in_few_parts(bu
     for number in range(5):
         await manifest.record(Entry(f"after{number}", f"after{number}"))
     await (later := Manifest(out)).load()
-    assert (later.entries, len(later.entries), len(await out.read_manifest())) == (manifest.entries, 7, 2)
+    assert (later.entries, len(later.entries), len(bucket.keys("out/.olmwatch/manifest"))) == (manifest.entries, 7, 2)
 
 
 def test_what_keeps_us_out_is_told_in_the_servers_words(bucket, tmp_path, monkeypatch):

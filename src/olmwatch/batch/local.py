@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from olmwatch import names
-from olmwatch.batch.storage import MANIFEST_FOLDER, MANIFEST_PREFIX, Found, Replacing
+from olmwatch.batch.storage import MANIFEST_FOLDER, MANIFEST_PREFIX, Found, Replacing, TakePart
 from olmwatch.disk.folder import Access, Folder
 from olmwatch.disk.identity import Identities
 from olmwatch.disk.tree import Tree
@@ -131,18 +131,16 @@ class LocalOut:
 
         return await self._tree.run(look)
 
-    async def read_manifest(self) -> Mapping[str, bytes]:
-        def read(root: Folder) -> dict[str, bytes]:
-            parts = {}
+    async def read_manifest(self, take: TakePart) -> None:
+        def read(root: Folder) -> None:
             with root.mirror(PurePosixPath(MANIFEST_FOLDER)) as folder:
                 for name in fnmatch.filter(os.listdir(folder.fd), f"{MANIFEST_PREFIX}*"):
                     with contextlib.suppress(FileNotFoundError), folder.open(name) as part:
-                        parts[name] = part.read()
-            return parts
+                        take(name, part)
 
-        return await self._tree.run(read)
+        await self._tree.run(read)
 
-    async def add_to_manifest(self, lines: bytes) -> None:
+    async def add_to_manifest(self, lines: bytes) -> str:
         def add(root: Folder) -> None:
             with root.mirror(PurePosixPath(MANIFEST_FOLDER)) as folder:
                 flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
@@ -156,6 +154,7 @@ class LocalOut:
                     folder.sync()
 
         await self._tree.run(add)
+        return f"{self.location}/{MANIFEST_FOLDER}/{self._part}"
 
     async def remove_from_manifest(self, parts: Collection[str]) -> None:
         def remove(root: Folder) -> None:

@@ -4,17 +4,21 @@ import asyncio
 import contextlib
 import itertools
 import json
+import operator
 import time
-from collections import defaultdict
-from dataclasses import asdict, dataclass, field, fields, replace
-from pathlib import PurePosixPath
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields, replace
 
 from olmwatch import names
-from olmwatch.batch.storage import Out, as_path
+from olmwatch.batch.sources import ARCHIVE_NAME
+from olmwatch.batch.storage import Out, as_path, in_runs
+from olmwatch.disk.threads import in_thread
 from olmwatch.errors import SettingsError
+from olmwatch.ledger.spill import Spill
 
 FORMAT = 1
-MOST_PARTS = 32  # With more, they are merged into one.
+MOST_PARTS = 32  # With more, they are merged.
+MERGED_PART = 2000  # Entries.
 QUIET = 3600  # Seconds after which nobody is taken to be adding to a part.
 
 
@@ -37,45 +41,72 @@ class Entry:
         """A file that somebody has edited since is no longer ours."""
         return {*self.files.values(), *self.replaces}
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Entry, _values(self)  # Several times quicker than a dataclass's own way, and done millions of times.
+
+
+_KEYS = [each.name for each in fields(Entry)]
+_values = operator.attrgetter(*_KEYS)
+
 
 class Manifest:
     def __init__(self, out: Out) -> None:
-        self.entries: dict[str, Entry] = {}
+        self.entries: Spill[Entry] = Spill()
         self._out = out
-        self._owners: dict[str, str] = {}  # Sources by folded name.
-        self._members: defaultdict[str, set[str]] = defaultdict(set)
+        self._owners: Spill[str] = Spill()  # Sources by folded name.
+        self._members: Spill[str] = Spill()  # Sources, by their archive and themselves.
+        self._unpacked: Spill[None] = Spill()  # The folded names of archives' folders.
         self._unwritten: list[Entry] = []
+        self._written = 0
         self._writing = asyncio.Lock()
 
     async def load(self) -> None:
-        parts = await self._out.read_manifest()
-        entries = {
-            name: [entry for line in part.split(b"\n") if (entry := self._parse(line, name))]
-            for name, part in parts.items()
-        }
-        for entry in sorted(itertools.chain(*entries.values()), key=lambda entry: entry.at):
-            self.remember(entry)
-        quiet = [name for name in parts if all(entry.at < time.time() - QUIET for entry in entries[name])]
-        if len(quiet) > MOST_PARTS:
-            await self._out.add_to_manifest(_lines(list(self.entries.values())))
+        by_time, quiet, numbers = Spill[Entry](), [], itertools.count()
+
+        def take(part: str, lines: Iterable[bytes]) -> None:
+            latest = 0.0
+            for entry in filter(None, (self._parse(line, part) for line in lines)):
+                by_time[f"{entry.at:024.7f} {next(numbers):012}"] = entry
+                latest = max(latest, entry.at)
+            if latest < time.time() - QUIET:
+                quiet.append(part)
+
+        def replay() -> None:
+            for entry in by_time.by_key():
+                self.remember(entry)
+
+        await self._out.read_manifest(take)
+        await in_thread(replay)
+        if len(quiet) > MOST_PARTS + len(self.entries) // MERGED_PART:
+            for some in in_runs(self.entries.as_added(), MERGED_PART):
+                await self._out.add_to_manifest(_lines(some))
             await self._out.remove_from_manifest(quiet)
 
-    def owner(self, name: PurePosixPath) -> Entry | None:
+    def owner(self, name: str) -> Entry | None:
         """Whose results have this name, or will."""
-        entry = self.entries.get(self._owners.get(_key(name), ""))
-        return entry if entry and _key(PurePosixPath(entry.name)) == _key(name) else None
+        source = self._owners.get(_key(name))
+        entry = None if source is None else self.entries.get(source)
+        return entry if entry and _key(entry.name) == _key(name) else None
+
+    def has_archive_like(self, name: str) -> bool:
+        """Whether the folder for the members of such an archive is taken."""
+        return ARCHIVE_NAME.sub("", _key(name)) in self._unpacked
 
     def members(self, archive: str) -> list[Entry]:
-        return [entry for source in self._members.get(archive, ()) if (entry := self.entries.get(source))]
+        return [entry for source in self._members.by_key(f"{archive}\0") if (entry := self.entries.get(source))]
 
     def remember(self, entry: Entry) -> None:
         """For this run only. An entry that has moved to a new source takes the name, and the files, from the old."""
-        if (earlier := self.owner(PurePosixPath(entry.name))) and earlier.source != entry.source:
-            del self.entries[earlier.source]
+        key = _key(entry.name)
+        if (holder := self._owners.get(key)) != entry.source:
+            if holder is not None and self.owner(entry.name):
+                del self.entries[holder]
+            self._owners[key] = entry.source
         self.entries[entry.source] = entry
-        self._owners[_key(PurePosixPath(entry.name))] = entry.source
         if entry.archive is not None:
-            self._members[entry.archive].add(entry.source)
+            self._members[f"{entry.archive}\0{entry.source}"] = entry.source
+        if ARCHIVE_NAME.search(key):
+            self._unpacked[ARCHIVE_NAME.sub("", key)] = None
 
     async def record(self, *entries: Entry) -> None:
         """Durably. Entries that come while a write is under way share the next one."""
@@ -84,10 +115,12 @@ class Manifest:
             stamped = replace(entry, at=max(time.time(), earlier.at + 0.001 if earlier else 0))  # Clocks can go back.
             self.remember(stamped)
             self._unwritten.append(stamped)
+        ours = self._written + len(self._unwritten)
         async with self._writing:
-            if batch := list(self._unwritten):
-                await self._out.add_to_manifest(_lines(batch))
+            if self._written < ours:  # Otherwise we would wait for those who came after us.
+                await self._out.add_to_manifest(_lines(batch := list(self._unwritten)))
                 del self._unwritten[: len(batch)]
+                self._written += len(batch)
 
     def _parse(self, line: bytes, part: str) -> Entry | None:
         """None for a line that a crash cut short, or that we cannot have written."""
@@ -95,8 +128,9 @@ class Manifest:
             stored = json.loads(line)
             if stored["format"] > FORMAT:
                 raise SettingsError(f"{self._out.location}: {part} was written by a newer olmwatch. Upgrade this one")
-            entry = Entry(**{each.name: stored[each.name] for each in fields(Entry) if each.name in stored})
-            return _in_this_locale(entry) if _is_sound(entry) else None
+            entry = Entry(**{key: stored[key] for key in _KEYS if key in stored})
+            if _is_sound(entry):
+                return _in_this_locale(entry) if b"\\u" in line or not line.isascii() else entry
         return None
 
 
@@ -116,8 +150,10 @@ def _in_this_locale(entry: Entry) -> Entry:
 
 
 def _lines(entries: list[Entry]) -> bytes:
-    return "".join(json.dumps({"format": FORMAT} | asdict(entry)) + "\n" for entry in entries).encode()
+    stored = ({"format": FORMAT} | dict(zip(_KEYS, _values(entry), strict=True)) for entry in entries)
+    return "".join(f"{json.dumps(each)}\n" for each in stored).encode()
 
 
-def _key(name: PurePosixPath) -> str:
-    return str(name.parent / names.folded(name.name))
+def _key(name: str) -> str:
+    folder, slash, last = name.rpartition("/")
+    return folder + slash + names.folded(last)

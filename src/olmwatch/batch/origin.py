@@ -3,7 +3,9 @@
 import hashlib
 import os
 from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from olmwatch.batch.sources import Input
 from olmwatch.disk.threads import in_thread
@@ -15,15 +17,27 @@ from olmwatch.intake.unpacked import Unpacked
 from olmwatch.pages.prepared import Member, too_large
 
 
+class Named(NamedTuple):
+    source: str
+    name: PurePosixPath
+
+
+# Awaited before a source is touched, and may raise DocumentError. It is also given the source's kin, which is all of
+# its archive's members, or else only itself.
+Admit = Callable[[str, Sequence[Named]], Awaitable[None]]
+
+
 class Source:
     gone = False
 
-    def __init__(self, given: Input, ignore: Ignore) -> None:
+    def __init__(self, given: Input, ignore: Ignore, admits: Sequence[Admit] = ()) -> None:
         self.source = given.found.location
         self.version = given.found.version
         self._input = given
         self._ignore = ignore
+        self._admits = admits
         self._members: Counter[tuple[str, ...]] = Counter()
+        self._kin: list[Named] = []
 
     async def fetch(self, into: Path, limit: int) -> Copy:
         def copy() -> Copy:
@@ -42,6 +56,8 @@ class Source:
             except OSError as error:
                 raise DocumentError(f"could not be read: {error.strerror}. Check the disk, and run again.") from None
 
+        for admit in self._admits:
+            await admit(self.source, [Named(self.source, self._input.name)])
         return await in_thread(copy)
 
     async def newer(self, sha256: str, into: Path, limit: int) -> bool:
@@ -56,11 +72,26 @@ class Source:
     def member(self, name: PurePosixPath, member: Member) -> Origin | None:
         if self._ignore.path("/".join(member.parts)):
             return None
-        origin = Unpacked(self.source, name, member, None)
+        origin = _Member(self.source, name, member, self._admits, self._kin)
         self._members[member.parts] += 1
         if (namesakes := self._members[member.parts]) > 1:  # Or its results would replace those of the first.
             origin.source += f"::{namesakes}"
+        self._kin.append(Named(origin.source, name))
         return origin
+
+
+class _Member(Unpacked):
+    def __init__(
+        self, archive: str, name: PurePosixPath, member: Member, admits: Sequence[Admit], kin: Sequence[Named]
+    ) -> None:
+        super().__init__(archive, name, member, None)
+        self._admits = admits
+        self._kin = kin
+
+    async def fetch(self, into: Path, limit: int) -> Copy:
+        for admit in self._admits:
+            await admit(self.source, self._kin)
+        return await super().fetch(into, limit)
 
 
 def sha256_of(given: Input) -> str | None:

@@ -1,24 +1,29 @@
 """`olmwatch run` and `olmwatch images`: sources in, a tree of results out."""
 
+import contextlib
+import itertools
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from loguru import logger
 
 from olmwatch.batch import session
+from olmwatch.batch.delivery import Delivery
 from olmwatch.batch.local import LocalStorage
 from olmwatch.batch.manifest import Manifest
 from olmwatch.batch.places import Places
 from olmwatch.batch.results import Results
-from olmwatch.batch.sources import ARCHIVE_NAME, DOCUMENTS, Finder, Input, Wanted
+from olmwatch.batch.sources import ARCHIVE_NAME, DOCUMENTS, Finder, Inputs, Wanted
 from olmwatch.batch.state import state_for
 from olmwatch.batch.tally import Summary, Tally
 from olmwatch.disk.folder import Access
 from olmwatch.disk.threads import in_thread
 from olmwatch.doors import Document, Gate
+from olmwatch.engines.protocol import Engine
 from olmwatch.errors import SettingsError
 from olmwatch.intake.ignore import Ignore
 from olmwatch.lanes.choice import Choice
@@ -42,46 +47,79 @@ class Order:
     gate: Gate | None = None
 
 
-async def to_folder(order: Order, out: str, settings: Settings, choose: Choose, show: Show) -> Summary:
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """What a batch has decided before anything is read, on this machine or on a cluster."""
+
+    results: Results
+    todo: Inputs
+    already_done: int
+
+
+class Planner:
+    """Made by `planning`."""
+
+    def __init__(self, order: Order, settings: Settings, inputs: Inputs, results: Results, state: Path) -> None:
+        self.state = state
+        self._order = order
+        self._settings = settings
+        self._inputs = inputs
+        self._results = results
+
+    async def plan(self, engine: Engine[Any, Any]) -> Plan:
+        order, settings, inputs, results = self._order, self._settings, self._inputs, self._results
+        results.settings = {
+            "engine": engine.name,
+            "recipe": engine.recipe,
+            "formats": ",".join(sorted(settings.formats)),
+            "pages": str(order.pages),
+        }
+        # Only what is not the default, so that a manifest from before these settings still fits.
+        results.settings |= {
+            name: str(value) for name, value in asdict(settings.finish).items() if value != _default(name)
+        }
+        await in_thread(lambda: results.drop_results(inputs))
+        # That the GPU is away today is no reason to replace what it read with the CPU's reading.
+        by_default = settings.engine == "auto" and engine.name == "cpu"
+        left = await results.left_to_do(inputs, keep_better=by_default) if order.resume else inputs
+        await in_thread(lambda: results.plan_all(left))
+        return Plan(results, left, len(inputs) - len(left))
+
+
+@contextlib.asynccontextmanager
+async def planning(order: Order, out: str, settings: Settings) -> AsyncIterator[Planner]:
+    """Finds the sources, holds the state folder and reads the manifest."""
     if not out:
         raise SettingsError("--out is empty. Name a folder")
-    places, meters = Places(LocalStorage(Access(settings.mode, settings.group))), Meters()
+    places = Places(LocalStorage(Access(settings.mode, settings.group)))
     storage = places.of(out)
     location = storage.absolute(out)
-    found = await _find(order, places, settings)  # Before --out is made, in case a source is misspelt.
+    inputs = await _find(order, places, settings)  # Before --out is made, in case a source is misspelt.
     with state_for(location, order.state, settings.keep_text_days) as state:
         folder = await in_thread(lambda: storage.out(location, state))
         manifest = Manifest(folder)
         await manifest.load()
-        results = Results(folder, manifest)
-        inputs = await in_thread(lambda: results.without_results(found))
-        async with session.opened(settings, await choose(settings, meters), meters, state) as batch:
-            engine = batch.reader.engine
-            results.settings = {
-                "engine": engine.name,
-                "recipe": engine.recipe,
-                "formats": ",".join(sorted(settings.formats)),
-                "pages": str(order.pages),
-            }
-            # Only what is not the default, so that a manifest from before these settings still fits.
-            results.settings |= {
-                name: str(value) for name, value in asdict(settings.finish).items() if value != _default(name)
-            }
-            # That the GPU is away today is no reason to replace what it read with the CPU's reading.
-            by_default = settings.engine == "auto" and batch.choice.engine is None
-            todo = await results.left_to_do(inputs, keep_better=by_default) if order.resume else inputs
-            for each in todo:
-                results.plan(each.found.location, each.name)
-            tally = Tally(batch, len(todo), already_done=len(inputs) - len(todo))
+        yield Planner(order, settings, inputs, Results(folder, manifest), state)
 
-            def observe(document: Document) -> None:
-                results.observe(document)
-                tally.observe(document)
 
-            async with show(tally):
-                door = batch.door(observe, results.destination, order.pages, order.resume, order.gate)
-                await batch.read(door, todo)
-            return tally.summary()
+async def to_folder(order: Order, out: str, settings: Settings, choose: Choose, show: Show) -> Summary:
+    meters = Meters()
+    async with (
+        planning(order, out, settings) as planner,
+        session.opened(settings, await choose(settings, meters), meters, planner.state) as batch,
+    ):
+        plan = await planner.plan(batch.reader.engine)
+        delivery = Delivery(plan.results.out, plan.results, plan.results.settings)
+        tally = Tally.of(batch, len(plan.todo), plan.already_done)
+
+        def observe(document: Document) -> None:
+            delivery.observe(document)
+            tally.outcome.observe(document)
+
+        async with show(tally):
+            door = batch.door(observe, delivery.destination, order.pages, order.resume, order.gate)
+            await batch.read(door, plan.todo, delivery.admit)
+        return tally.summary()
 
 
 def _default(setting: str) -> object:
@@ -93,18 +131,19 @@ async def to_stdout(order: Order, settings: Settings, choose: Choose, show: Show
     inputs, meters = await _find(order, Places(LocalStorage(Access())), settings), Meters()
     if len(inputs) > 1:
         raise SettingsError(f"--out - prints one document, but there are {len(inputs):,}. Name a folder instead")
-    if ARCHIVE_NAME.search(inputs[0].found.location):
-        raise SettingsError(f"--out - prints one document, but {inputs[0].name} is an archive. Name a folder instead")
+    (only,) = inputs
+    if ARCHIVE_NAME.search(only.found.location):
+        raise SettingsError(f"--out - prints one document, but {only.name} is an archive. Name a folder instead")
     wanted = formats.PLAIN.get("markdown" if "markdown" in settings.formats else settings.formats[0])
     if wanted is None:
         raise SettingsError(f"--out - can print only {', '.join(formats.PLAIN)}. Name a folder instead")
     printed: list[bytes] = []
     with state_for(None, None, 0) as state:
         async with session.opened(settings, await choose(settings, meters), meters, state) as batch:
-            tally = Tally(batch, 1)
+            tally = Tally.of(batch, 1)
 
             def observe(document: Document) -> None:
-                tally.observe(document)
+                tally.outcome.observe(document)
                 if document.reading is not None:
                     printed.append(wanted.render(document.reading))
 
@@ -116,11 +155,12 @@ async def to_stdout(order: Order, settings: Settings, choose: Choose, show: Show
     return tally.summary()
 
 
-async def _find(order: Order, places: Places, settings: Settings) -> list[Input]:
+async def _find(order: Order, places: Places, settings: Settings) -> Inputs:
     finder = Finder(places, Ignore(settings.ignore), order.wanted)
-    inputs = await in_thread(lambda: finder.find(order.sources))
+    inputs = await in_thread(lambda: finder.gather(order.sources))
     suffixes = tuple(each.suffix for each in formats.PLAIN.values())
-    if others := [location for location in finder.passed_over if not location.endswith(suffixes)]:
-        more = f" and {count(len(others) - 3, 'other file')}" if len(others) > 3 else ""
-        logger.info(f"Passing over what is no {order.wanted.description}: {', '.join(others[:3])}{more}.")
+    others = (location for location in finder.passed_over if not location.endswith(suffixes))
+    if first := list(itertools.islice(others, 3)):
+        more = f" and {count(rest, 'other file')}" if (rest := sum(1 for _ in others)) else ""
+        logger.info(f"Passing over what is no {order.wanted.description}: {', '.join(first)}{more}.")
     return inputs

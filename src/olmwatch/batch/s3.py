@@ -14,11 +14,12 @@ import s3fs
 from botocore import exceptions as boto
 
 from olmwatch import names
-from olmwatch.batch.storage import MANIFEST_FOLDER, MANIFEST_PREFIX, Found, Replacing, as_path
+from olmwatch.batch.storage import MANIFEST_FOLDER, MANIFEST_PREFIX, Found, Replacing, TakePart, as_path, in_runs
 from olmwatch.disk.threads import in_thread
 from olmwatch.doors import Content, NameRefused, NameTaken
 from olmwatch.errors import Outage, SettingsError
 from olmwatch.intake.ignore import Ignore
+from olmwatch.ledger.spill import Spill
 from olmwatch.outputs import content as contents
 
 T = TypeVar("T")
@@ -193,35 +194,44 @@ class S3Out:
         self._storage = storage
         self._manifest = f"{location}/{MANIFEST_FOLDER}"
         self._part, self._written = "", b""
+        self._listing: Spill[None] | None = None
 
     def destination(self, replaceable: Collection[str]) -> Replacing:
         return S3Destination(self._storage, self.location, replaceable)
 
     async def existing(self, paths: Collection[str]) -> set[str]:
         def look() -> set[str]:
-            if len(paths) <= CONNECTIONS:
+            if self._listing is None and len(paths) <= CONNECTIONS:
                 return {path for path in paths if self._storage.file(f"{self.location}/{path}")}
-            present = {_split(found.location) for found in self._storage.below(self.location)}
-            return {path for path in paths if _split(f"{self.location}/{path}") in present}
+            if self._listing is None:
+                listing = Spill[None]()
+                listing.update((_split(found.location)[1], None) for found in self._storage.below(self.location))
+                self._listing = listing
+            return {path for path in paths if _split(f"{self.location}/{path}")[1] in self._listing}
 
         return await in_thread(look)
 
-    async def read_manifest(self) -> Mapping[str, bytes]:
+    async def read_manifest(self, take: TakePart) -> None:
         def read(name: str) -> bytes:
             with translated(self._manifest):
                 return bytes(self._storage.filesystem.cat_file(f"{self._manifest}/{name}"))
 
-        def read_all() -> dict[str, bytes]:
+        def read_all() -> None:
+            taken: set[str] = set()
             while True:
                 listed = (found.location.rpartition("/")[2] for found in self._storage.below(self._manifest, 1))
-                parts = [name for name in listed if name.startswith(MANIFEST_PREFIX)]
+                parts = [name for name in listed if name.startswith(MANIFEST_PREFIX) and name not in taken]
                 # A part that has gone was merged into one that we have not seen.
                 with contextlib.suppress(FileNotFoundError), ThreadPoolExecutor(CONNECTIONS) as pool:
-                    return dict(zip(parts, pool.map(read, parts), strict=True))
+                    for some in in_runs(parts, CONNECTIONS):
+                        for name, part in zip(some, pool.map(read, some), strict=True):
+                            take(name, part.split(b"\n"))
+                            taken.add(name)
+                    return
 
-        return await in_thread(read_all)
+        await in_thread(read_all)
 
-    async def add_to_manifest(self, lines: bytes) -> None:
+    async def add_to_manifest(self, lines: bytes) -> str:
         if not self._part or len(self._written) >= PART_SIZE:
             self._part, self._written = f"{MANIFEST_PREFIX}{uuid.uuid4().hex}.jsonl", b""
         part, whole = f"{self._manifest}/{self._part}", self._written + lines
@@ -231,6 +241,7 @@ class S3Out:
             self._part = ""  # The request may yet arrive, and must not undo a later one.
             raise
         self._written = whole
+        return part
 
     async def remove_from_manifest(self, parts: Collection[str]) -> None:
         def remove() -> None:

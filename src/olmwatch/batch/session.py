@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import hashlib
+import os
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from loguru import logger
 
-from olmwatch.batch.origin import Source
+from olmwatch.batch.origin import Admit, Source
 from olmwatch.batch.sources import Input
 from olmwatch.concurrency import task_group, wait
 from olmwatch.disk import threads
@@ -65,7 +66,7 @@ class Session:
             observer=observer,
         )
 
-    async def read(self, door: Door, inputs: Iterable[Input] | AsyncIterable[Input]) -> None:
+    async def read(self, door: Door, inputs: Iterable[Input] | AsyncIterable[Input], *admits: Admit) -> None:
         """Returns when all have ended. Inputs are drawn only as there is room. Call it once. Raises NoEngine."""
         one_has_ended = asyncio.Event()
         async with contextlib.AsyncExitStack() as stack:
@@ -74,17 +75,30 @@ class Session:
                 if not started:
                     started = True
                     await stack.enter_async_context(self._running())
-                self.backlog.add(self._document(door, given, lambda _: one_has_ended.set()))
+                self.backlog.add(self._document(door, given, admits, lambda _: one_has_ended.set()))
                 while sum(document.state is State.WAITING for document in self.backlog.documents) >= LOOK_AHEAD:
                     await wait(one_has_ended, 0.1)  # Nothing tells us when one begins.
             while self.backlog.documents:
                 await wait(one_has_ended, None)
 
-    def _document(self, door: Door, given: Input, on_end: Callable[[Document], None]) -> Document:
+    def has_room(self, most_unopened: int) -> bool:
+        """Whether the lanes would run dry without more documents. For those who share their work with others."""
+        unopened = unread = 0
+        for document in self.backlog.documents:
+            unopened += document.state is State.WAITING
+            unread += (document.pages or 0) - document.pages_read
+            if unopened >= most_unopened or unread >= self.reader.scheduler.window.size:
+                return False
+        return True
+
+    def _document(
+        self, door: Door, given: Input, admits: Sequence[Admit], on_end: Callable[[Document], None]
+    ) -> Document:
         # The same token in each run, so that a draft which a crash left under --out is cleared away.
         token = hashlib.sha256(ascii(given.found.location).encode()).hexdigest()[:32]
         self.works.ledger.documents.forget(token)
-        return Document(door, given.name, Source(given, self.ignore), given.found.size, time.time(), on_end, token)
+        origin = Source(given, self.ignore, admits)
+        return Document(door, given.name, origin, given.found.size, time.time(), on_end, token)
 
     @contextlib.asynccontextmanager
     async def _running(self) -> AsyncIterator[None]:
@@ -108,10 +122,13 @@ class Session:
 
 
 @contextlib.asynccontextmanager
-async def opened(settings: Settings, choice: Choice, meters: Meters, state: Path) -> AsyncIterator[Session]:
-    """`state` is the caller's to hold: see `batch.state`."""
+async def opened(
+    settings: Settings, choice: Choice, meters: Meters, state: Path, cpus: int | None = None
+) -> AsyncIterator[Session]:
+    """`state` is the caller's to hold: see `batch.state`. `cpus` is our share of a machine that others use too."""
     with contextlib.closing(Database(state)) as database:
-        works = Works(settings, [choice], state, Ledger(database), meters)
+        with _seeing_only(cpus):
+            works = Works(settings, [choice], state, Ledger(database), meters)
         # Pages are kept by content, and what was delivered is in the manifest, so these have nothing to add.
         for record in works.ledger.documents.unfinished():
             works.ledger.documents.forget(record.token)
@@ -123,6 +140,20 @@ async def opened(settings: Settings, choice: Choice, meters: Meters, state: Path
             await threads.let_finish(3)
             works.spool.keep_only(())
         await works.ledger.prune(settings.keep_text_days, history_days=0)
+
+
+@contextlib.contextmanager
+def _seeing_only(cpus: int | None) -> Iterator[None]:
+    """Pools take their sizes from the CPUs that we may run on. Which of them are free is for the kernel to say."""
+    if cpus is None:
+        yield
+        return
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:cpus])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 def _has_given_up(lane: ServerLane) -> bool:

@@ -2,18 +2,20 @@
 
 import contextlib
 import fnmatch
+import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from olmwatch import names
 from olmwatch.batch.places import Places
-from olmwatch.batch.storage import Found, Storage, as_path
+from olmwatch.batch.storage import Found, Storage, as_path, in_runs
 from olmwatch.errors import SettingsError
 from olmwatch.intake.ignore import Ignore
+from olmwatch.ledger.spill import Spill
 from olmwatch.pages.kinds import PICTURES, Kind
 from olmwatch.pages.sniff import sniff
 from olmwatch.settings.values import decode_text
@@ -23,6 +25,7 @@ _PICTURE_NAMES = r"png|jpe?g|jfif|mpo|tiff?|webp|bmp|gif|jp2|j2k|jpx|heic|heif|a
 _ARCHIVE_NAMES = r"zip|cbz|tar|tgz|tar\.(gz|bz2|xz)"
 ARCHIVE_NAME = re.compile(rf"\.({_ARCHIVE_NAMES})\Z", re.IGNORECASE)
 AT_ONCE = 16  # Each line of a list of URLs costs a request.
+MOST_MISTAKES = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +33,41 @@ class Input:
     found: Found
     name: PurePosixPath  # What its results mirror.
     storage: Storage
+
+
+class Inputs:
+    """Each location once, in the order of first mention. There may be millions, so they are not kept in memory."""
+
+    def __init__(self, inputs: Iterable[Input] = ()) -> None:
+        self._rows: Spill[tuple[str, int, str, str, int]] = Spill()
+        self._storages: dict[Storage, int] = {}
+        self.extend(inputs)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[Input]:
+        storages = list(self._storages)
+        for location, size, version, name, storage in self._rows.as_added():
+            yield Input(Found(location, size, version), PurePosixPath(name), storages[storage])
+
+    def extend(self, inputs: Iterable[Input]) -> None:
+        for each in inputs:
+            storage = self._storages.setdefault(each.storage, len(self._storages))
+            self._rows.setdefault(each.found.location, (*each.found, str(each.name), storage))
+
+    def drop(self, unwanted: Callable[[Input], bool]) -> None:
+        for each in filter(unwanted, self):
+            del self._rows[each.found.location]
+
+    def rename(self, given: Input, name: str) -> None:
+        self._rows[given.found.location] = (*given.found, name, self._storages[given.storage])
+
+    def has(self, location: str) -> bool:
+        return location in self._rows
+
+    def has_any_under(self, folder: str) -> bool:
+        return any(self._rows.by_key(folder))
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,25 +89,27 @@ ONLY_PICTURES = Wanted(re.compile(rf"\.({_PICTURE_NAMES})\Z", re.IGNORECASE), PI
 
 class Finder:
     def __init__(self, places: Places, ignore: Ignore, wanted: Wanted = DOCUMENTS) -> None:
-        self.passed_over: list[str] = []  # Files in folders that are not wanted.
+        self.passed_over: Spill[None] = Spill()  # Files in folders that are not wanted.
         self._places = places
         self._ignore = ignore
         self._wanted = wanted
 
     def find(self, sources: Iterable[str]) -> list[Input]:
+        """`gather`, for few enough to keep in memory."""
+        return list(self.gather(sources))
+
+    def gather(self, sources: Iterable[str]) -> Inputs:
         """Each document once, in the order named. Raises SettingsError, naming every source that matches nothing."""
-        inputs: dict[str, Input] = {}
-        mistakes = []
-        named = list(self._with_lists_opened(sources))
-        for (spellings, where), found in zip(named, self._expand_all([each for each, _ in named]), strict=True):
-            if not found:
-                mistakes.append(f"{where}{spellings[0] or 'an empty name'} matches no {self._wanted.description}")
-            for each in found:
-                inputs.setdefault(each.found.location, each)
+        inputs, mistakes = Inputs(), Spill[None]()
+        for named in in_runs(self._with_lists_opened(sources), 8 * AT_ONCE):
+            for (spellings, where), found in zip(named, self._expand_all([each for each, _ in named]), strict=True):
+                if found is None:
+                    mistakes[f"{where}{spellings[0] or 'an empty name'} matches no {self._wanted.description}"] = None
+                inputs.extend(found or ())
         if mistakes:
-            more = [f"and {len(mistakes) - 20:,} more"] if len(mistakes) > 20 else []
-            raise SettingsError("\n".join(mistakes[:20] + more))
-        return list(inputs.values())
+            more = [f"and {len(mistakes) - MOST_MISTAKES:,} more"] if len(mistakes) > MOST_MISTAKES else []
+            raise SettingsError("\n".join([*itertools.islice(mistakes, MOST_MISTAKES), *more]))
+        return inputs
 
     def _with_lists_opened(self, sources: Iterable[str]) -> Iterator[tuple[Sequence[str], str]]:
         """Each source as the ways in which it may be meant, and where it was written."""
@@ -80,28 +120,30 @@ class Finder:
                 continue
             try:
                 with storage.open(location) as file:
-                    lines = decode_text(file.read(), source, names=True).split("\n")
+                    text = decode_text(file.read(), source, names=True)
             except (OSError, ValueError) as error:
                 raise SettingsError(f"cannot read the list {source}: {error}") from None
-            entries = [
-                (number, line) for number, line in enumerate(lines, 1) if line.strip()[:2].strip() not in ("", "#")
-            ]
-            if not entries:
+            is_empty = True
+            for number, line in enumerate((found[0] for found in re.finditer(r"(?m)^.*$", text)), 1):
+                if line.strip()[:2].strip() not in ("", "#"):
+                    is_empty = False
+                    yield _spellings(line, os.path.dirname(location)), f"{source}, line {number}: "
+            if is_empty:
                 raise SettingsError(f"the list {source} is empty")
-            for number, line in entries:
-                yield _spellings(line, os.path.dirname(location)), f"{source}, line {number}: "
 
-    def _expand_all(self, sources: Sequence[Sequence[str]]) -> Iterator[list[Input]]:
-        def first_that_matches(spellings: Sequence[str]) -> list[Input]:
+    def _expand_all(self, sources: Sequence[Sequence[str]]) -> Iterator[Iterator[Input] | None]:
+        def first_that_matches(spellings: Sequence[str]) -> Iterator[Input] | None:
             # An empty one, such as a shell variable that is not set, must not stand for the current folder.
-            return next(filter(None, (list(self._expand(spelling)) for spelling in spellings if spelling)), [])
+            for found in map(self._expand, filter(None, spellings)):
+                if first := next(found, None):
+                    return itertools.chain([first], found)
+            return None
 
         if len(sources) <= AT_ONCE or not any("://" in spellings[-1] for spellings in sources):
             yield from map(first_that_matches, sources)
             return
-        with ThreadPoolExecutor(AT_ONCE) as pool:
-            for start in range(0, len(sources), 8 * AT_ONCE):  # Python waits for all that is queued before it exits.
-                yield from pool.map(first_that_matches, sources[start : start + 8 * AT_ONCE])
+        with ThreadPoolExecutor(AT_ONCE) as pool:  # Python waits for all that is queued before it exits: keep it few.
+            yield from pool.map(first_that_matches, sources)
 
     def _expand(self, source: str) -> Iterator[Input]:
         storage = self._places.of(source)
@@ -110,11 +152,11 @@ class Finder:
             yield Input(found, mirrored(os.path.basename(location)), storage)
             return
         folder, pattern = location, None
-        files = sorted(storage.below(folder, None, self._ignore))  # First: a folder may be called "2026 [old]".
+        files = _spilt(storage.below(folder, None, self._ignore))  # First: a folder may be called "2026 [old]".
         if not files and _WILDCARD.search(source):
             folder, pattern = _split_glob(source, storage)
-            files = sorted(storage.below(folder, None if "**" in pattern else len(pattern), self._ignore))
-        for found in files:
+            files = _spilt(storage.below(folder, None if "**" in pattern else len(pattern), self._ignore))
+        for found in files.by_key():
             path = found.location.removeprefix(folder).lstrip("/")
             if pattern is None or matches(pattern, path.split("/")):
                 name = mirrored(path)
@@ -130,8 +172,14 @@ class Finder:
             with contextlib.suppress(OSError), storage.open(found.location) as file:
                 if sniff(file) in self._wanted.kinds:
                     return True
-        self.passed_over.append(found.location)
+        self.passed_over[found.location] = None
         return False
+
+
+def _spilt(files: Iterable[Found]) -> Spill[Found]:
+    by_location = Spill[Found]()
+    by_location.update((found.location, found) for found in files)
+    return by_location
 
 
 def mirrored(path: str) -> PurePosixPath:

@@ -1,13 +1,17 @@
 """Where a batch finds its documents and leaves its results: this machine's folders, or S3."""
 
+import itertools
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO, NamedTuple, Protocol
+from typing import BinaryIO, NamedTuple, Protocol, TypeVar
 
 from olmwatch.doors import Destination
 from olmwatch.intake.ignore import Ignore
+
+T = TypeVar("T")
+TakePart = Callable[[str, Iterable[bytes]], None]  # Its name, and its lines.
 
 
 class Found(NamedTuple):
@@ -19,6 +23,12 @@ class Found(NamedTuple):
 def as_path(text: str) -> str:
     """A name from a list or a server, spelt as Python spells those of files. That differs only in a legacy locale."""
     return os.fsdecode(text.encode(errors="surrogateescape"))
+
+
+def in_runs(items: Iterable[T], length: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while run := list(itertools.islice(rest, length)):
+        yield run
 
 
 class Storage(Protocol):
@@ -62,13 +72,14 @@ class Out(Protocol):
     def destination(self, replaceable: Collection[str]) -> Replacing:
         """One to which a file with one of these SHA-256 does not count as being in the way."""
 
-    async def existing(self, paths: Collection[str]) -> set[str]: ...
+    async def existing(self, paths: Collection[str]) -> set[str]:
+        """Those that are there, or were when this was first asked."""
 
-    async def read_manifest(self) -> Mapping[str, bytes]:
-        """Its parts, by name. Several programs may add to it at once, so each has parts of its own."""
+    async def read_manifest(self, take: TakePart) -> None:
+        """Gives `take` each part, in a thread. Several programs may add to it at once, so each has parts of its own."""
 
-    async def add_to_manifest(self, lines: bytes) -> None:
-        """Durably."""
+    async def add_to_manifest(self, lines: bytes) -> str:
+        """Durably. Returns the location of the part that has them."""
 
     async def remove_from_manifest(self, parts: Collection[str]) -> None: ...
 

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
+from olmwatch.batch.delivery import Delivery
 from olmwatch.batch.manifest import Manifest
+from olmwatch.batch.origin import Named
 from olmwatch.batch.places import Places
 from olmwatch.batch.results import Results
-from olmwatch.batch.sources import Input
+from olmwatch.batch.sources import Input, Inputs
 from olmwatch.disk.threads import in_thread
 from olmwatch.doors import Destination, Document, Nowhere
 from olmwatch.workspace.index import Group
@@ -19,6 +21,7 @@ class Beside:
     def __init__(self, folder: str, results: Results) -> None:
         self._prefix = f"{folder}/"
         self._results = results
+        self.delivery = Delivery(results.out, results, results.settings)
 
     @classmethod
     async def open(cls, folder: str, places: Places, state: Path) -> "Beside":
@@ -30,7 +33,7 @@ class Beside:
 
     async def lacking(self, pictures: Sequence[Input]) -> set[str]:
         """Those whose results are not all beside them."""
-        return {each.found.location for each in await self._results.left_to_do(pictures, keep_better=False)}
+        return {each.found.location for each in await self._results.left_to_do(Inputs(pictures), keep_better=False)}
 
     def plan(self, groups: Iterable[Group]) -> None:
         for path in sorted(path for group in groups for path in group.paths if path.startswith(self._prefix)):
@@ -39,5 +42,9 @@ class Beside:
     def name_of(self, path: str) -> PurePosixPath:
         return mirrored(path.removeprefix(self._prefix))
 
+    async def admit(self, source: str, kin: Sequence[Named]) -> None:
+        if source.startswith(self._prefix):
+            await self.delivery.admit(source, kin)
+
     def destination(self, document: Document) -> Destination:
-        return self._results.destination(document) if document.origin.source.startswith(self._prefix) else Nowhere()
+        return self.delivery.destination(document) if document.origin.source.startswith(self._prefix) else Nowhere()

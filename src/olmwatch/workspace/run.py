@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from olmwatch.batch.local import LocalStorage
 from olmwatch.batch.places import Places
 from olmwatch.batch.run import Choose, Show
 from olmwatch.batch.sources import DOCUMENTS, ONLY_PICTURES, Finder, Input
-from olmwatch.batch.state import state_for
+from olmwatch.batch.state import free_state
 from olmwatch.batch.storage import Found
 from olmwatch.batch.tally import Summary, Tally
 from olmwatch.disk.folder import Access
@@ -27,14 +27,14 @@ from olmwatch.settings import Settings
 from olmwatch.wording import count
 from olmwatch.workspace import index, paths, records, sizing, spelling, stats, weights
 from olmwatch.workspace.beside import Beside
+from olmwatch.workspace.claims import Claims
 from olmwatch.workspace.index import Group
 from olmwatch.workspace.locks import Locks
 from olmwatch.workspace.markdown import MarkdownNames, mirrored
 from olmwatch.workspace.screening import Screening
 from olmwatch.workspace.store import FolderStore, Store
-from olmwatch.workspace.worker import Worker
+from olmwatch.workspace.worker import Underway, Worker
 
-MOST_PROCESSES = 64  # On one machine, in one workspace.
 LOCKED = (
     "is in a group that another worker has locked. If that has died, run this again when its lock is 30 minutes old."
 )
@@ -56,6 +56,27 @@ class Order:
     resume: bool = True
 
 
+@dataclass(frozen=True, slots=True)
+class Shift:
+    """What there is to do in a workspace, for this process or for a cluster."""
+
+    store: Store
+    claims: Claims
+    todo: list[Group]
+    standing: dict[str, str]  # In the groups that were reopened, the versions of what is up to date.
+    markdown: MarkdownNames | None
+    base: str  # Where relative paths start from, if not from the current folder.
+    state: Path
+
+    @property
+    def documents(self) -> int:
+        return sum(len(group.paths) for group in self.todo) - len(self.standing)
+
+    async def markdown_files(self, path: str, sources: list[str]) -> dict[str, str]:
+        assert self.markdown
+        return self.markdown.of(path, sources)
+
+
 class Workspace:
     def __init__(self, order: Order, settings: Settings) -> None:
         access = Access(settings.mode, settings.group)
@@ -64,11 +85,12 @@ class Workspace:
         self._settings = settings
         self._places = Places(local, order.pdf_profile)
         self._own_places = Places(local, order.workspace_profile)
-        self._store = _store_at(order.workspace, self._own_places, access)
+        self._store = store_at(order.workspace, self._own_places, access)
         self._access = access
         self._refused: dict[str, str] = {}
         self._sources: dict[str, Found] = {}  # What `run` or `images` is to bring up to date, by path in the index.
-        self._standing: dict[str, str] = {}  # In the groups that were reopened, the versions of what is up to date.
+        self._standing: dict[str, str] = {}
+        self._base = ""
         self._beside: Beside | None = None
 
     async def statistics(self) -> dict[str, float]:
@@ -80,6 +102,9 @@ class Workspace:
         return await in_thread(lambda: stats.gather(self._store, groups))
 
     async def work(self, choose: Choose, show: Show) -> Summary:
+        return await self.work_by(lambda shift: self._read(shift, choose, show))
+
+    async def work_by(self, read: Callable[[Shift], Awaitable[Summary]]) -> Summary:
         async with self._opened() as (groups, state):
             done = await in_thread(lambda: index.done(self._store))
             todo = [group for group in groups if group.hash not in done]
@@ -87,7 +112,12 @@ class Workspace:
             logger.info(f"{self._store.location} has {count(len(groups), 'group')}, {len(todo):,} of them to do.")
             summary = Summary("no engine")
             if todo and self._order.most_groups:
-                summary = await self._read(groups, todo, state, choose, show)
+                markdown = await in_thread(lambda: MarkdownNames(groups)) if self._order.markdown else None
+                claims = Claims(self._store, Locks(self._store, state))
+                async with claims.kept():
+                    summary = await read(Shift(self._store, claims, todo, self._standing, markdown, self._base, state))
+                locked = [path for group in claims.left_to_others for path in group.paths if path in self._sources]
+                summary.failed |= dict.fromkeys(locked, LOCKED)
         return replace(summary, already_done=already_done, failed=self._refused | summary.failed)
 
     @contextlib.asynccontextmanager
@@ -97,7 +127,7 @@ class Workspace:
         pdfs, sources, pictures = await in_thread(self._named)  # Before the workspace is made: one may be misspelt.
         groups = await self._index(may_be_new=bool(pdfs or sources or pictures))
         await in_thread(store.make)
-        with _free_state(store.location, order.state, self._settings.keep_text_days) as state:
+        with free_state(store.location, order.state, self._settings.keep_text_days) as state:
             named = await in_thread(lambda: self._spelt(pdfs, sources, pictures, groups))
             if order.pictures:
                 self._beside = await Beside.open(order.pictures, self._places, state)
@@ -131,6 +161,7 @@ class Workspace:
             pdfs = [spelt[path] for path in pdfs]
             self._sources = {spelt[path]: found for path, found in sources.items()}
             self._sources |= {each.found.location: each.found for each in pictures}
+            self._base = base
             self._places = Places(LocalStorage(self._access, base), self._order.pdf_profile) if base else self._places
         named = [*pdfs, *self._sources]
         reason = "has a name that olmocr's index cannot hold. Rename it, or read it with: olmwatch run --out"
@@ -149,57 +180,54 @@ class Workspace:
         counts = await sizing.sample_pages(files, self._places, self._settings.limits, state)
         return sizing.group_size(self._order.pages_per_group, counts)
 
-    async def _read(self, groups: list[Group], todo: list[Group], state: Path, choose: Choose, show: Show) -> Summary:
+    async def _read(self, shift: Shift, choose: Choose, show: Show) -> Summary:
         order, meters = self._order, Meters()
-        settings = await self._with_local_weights()
-        markdown = await in_thread(lambda: MarkdownNames(groups)) if order.markdown else None
+        settings = await with_local_weights(self._settings, self._own_places)
         if beside := self._beside:
-            beside.plan(todo)
-        name_of = beside.name_of if beside else mirrored
-        locks, largest = Locks(self._store, state), settings.limits.file_size
-        worker = Worker(self._store, locks, self._places, name_of, markdown, order.most_groups, largest, self._standing)
-        async with session.opened(settings, await choose(settings, meters), meters, state) as batch:
-            tally = Tally(batch, sum(len(group.paths) for group in todo) - len(self._standing))
+            beside.plan(shift.todo)
+        async with session.opened(settings, await choose(settings, meters), meters, shift.state) as batch:
+            tally = Tally.of(batch, shift.documents)
 
             def observe(document: Document) -> None:
                 worker.observe(document)
-                tally.observe(document)
+                tally.outcome.observe(document)
+                if beside:
+                    beside.delivery.observe(document)
 
+            async def on_end(underway: Underway) -> None:
+                tally.outcome.failed |= underway.failed
+                await shift.claims.release(underway.group)
+
+            worker = Worker(
+                self._store,
+                self._places,
+                beside.name_of if beside else mirrored,
+                shift.markdown_files if order.markdown else None,
+                order.most_groups,
+                settings.limits.file_size,
+                shift.standing,
+                on_end,
+            )
             door = batch.door(observe, beside.destination if beside else None, reuse=order.resume, gate=order.screening)
             async with show(tally):
-                await worker.run(batch, door, todo)
-            summary = tally.summary()
-        locked = [path for group in worker.left_to_others for path in group.paths if path in self._sources]
-        return replace(summary, failed=summary.failed | worker.failed | dict.fromkeys(locked, LOCKED))
-
-    async def _with_local_weights(self) -> Settings:
-        settings, server = self._settings, self._settings.server
-        if not server.model or "://" not in server.model or server.urls or settings.engine == "cpu":
-            return settings
-        model, storage = server.model, self._own_places.of(server.model)
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "olmwatch/models"
-        folder = await in_thread(lambda: weights.fetch(model, storage, cache))
-        return settings.model_copy(update={"server": server.model_copy(update={"model": str(folder)})})
+                await worker.run(batch, door, shift.claims.each(shift.todo), *([beside.admit] if beside else []))
+            return tally.summary()
 
 
-def _store_at(workspace: str, places: Places, access: Access) -> Store:
+async def with_local_weights(settings: Settings, places: Places) -> Settings:
+    server = settings.server
+    if not server.model or "://" not in server.model or server.urls or settings.engine == "cpu":
+        return settings
+    model, storage = server.model, places.of(server.model)
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "olmwatch/models"
+    folder = await in_thread(lambda: weights.fetch(model, storage, cache))
+    return settings.model_copy(update={"server": server.model_copy(update={"model": str(folder)})})
+
+
+def store_at(workspace: str, places: Places, access: Access) -> Store:
     location = places.of(workspace).absolute(workspace)
     if not workspace.startswith("s3://"):
         return FolderStore(location, access)
     from olmwatch.workspace.s3_store import S3Store
 
     return S3Store(location, places.s3)
-
-
-@contextlib.contextmanager
-def _free_state(workspace: str, chosen: Path | None, keep_days: float) -> Iterator[Path]:
-    """A ledger has one process. So each takes the first that is free, and after a crash that is the one it had."""
-    with contextlib.ExitStack() as held:
-        for number in range(1, MOST_PROCESSES + 1):
-            try:
-                state = held.enter_context(state_for(f"{workspace} (worker {number})", chosen, keep_days))
-                break
-            except SettingsError:
-                if number == MOST_PROCESSES:
-                    raise
-        yield state
