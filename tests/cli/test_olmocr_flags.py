@@ -64,9 +64,9 @@ def test_only_what_is_given_overrides_the_settings():
 @pytest.mark.parametrize(
     ("words", "complaint"),
     [
-        ("ws --beaker", "--ray, which this release does not have yet"),
+        ("ws --beaker", "give --ray ADDRESS instead"),
         ("ws --beaker_gpus 4", "--ray"),
-        ("ws --ray", "does not have yet"),
+        ("ws --ray auto --ray-workers 0", "1 or more"),
         ("ws a.pdf", "a.pdf belongs to no flag"),
         ("ws --max_page_retries 0", "--max_page_retries: should be a whole number, 1 or more"),
         ("ws --max_page_error_rate nan", "should be a share of the pages"),

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from olmwatch.cli import options, wrapper
-from olmwatch.cli.execution import execute
+from olmwatch.cli.execution import execute, execute_on_ray
+from olmwatch.cli.ray_flags import RayFlags, with_ray
 from olmwatch.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -23,9 +24,11 @@ KeepServer = Annotated[
 
 
 @wrapper.with_habits
+@with_ray
 @options.reads_documents
 def run(
     habits: wrapper.Habits,
+    ray: RayFlags,
     reading: options.ReadingFlags,
     sources: Annotated[
         list[str] | None,
@@ -47,12 +50,13 @@ def run(
     sources, selection, state = [*(sources or ()), *(habits.pdf or ())], _selection(pages), state and state.absolute()
     if not sources:
         raise SettingsError("there is nothing to read. For example: olmwatch run scans/ --out text/")
+    cluster = ray.wish(reading.gpus is not None, keep_server)
     wishes = wrapper.wishes(reading.sources("run"), habits, resume, needs_out=out is None)
     settings = wishes.settings
     if wishes.workspace is not None:
         if out is not None or pages or reading.formats:
             raise SettingsError("a workspace has its own layout, and cannot go with --out, --pages or --formats")
-        wishes.work(sources, None, state, keep_server, as_json)
+        wishes.work(sources, None, state, keep_server, as_json, cluster)
         return
     if out is None:
         raise SettingsError("--out is missing. Name the folder for the results, or - to print one document")
@@ -60,7 +64,13 @@ def run(
     from olmwatch.batch.run import Order, to_folder, to_stdout
 
     order = Order(sources, state, selection, wishes.resume, gate=wishes.screening)
-    if out == "-":
+    if cluster and out == "-":
+        raise SettingsError("--out - cannot go with --ray. Name a folder that every node sees, or s3://BUCKET/PREFIX")
+    if cluster:
+        from olmwatch.cluster import folder
+
+        execute_on_ray(lambda show: folder.to_folder(order, out, settings, cluster, show), settings, as_json)
+    elif out == "-":
         execute(
             lambda choose, show: to_stdout(order, settings, choose, show), settings, keep_server, as_json, quiet=True
         )

@@ -1,10 +1,14 @@
 """How every command that reads a batch runs it, reports on it and exits."""
 
+import atexit
+import os
 import sys
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 import typer
+
+from olmwatch.errors import NoEngine, OlmwatchError
 
 if TYPE_CHECKING:
     from olmwatch.batch.run import Choose, Show
@@ -42,3 +46,24 @@ def execute(
         raise typer.Exit(INTERRUPTED)
     print_summary(summary, as_json, sys.stderr if quiet else sys.stdout)
     raise typer.Exit(1 if summary.failed else 0)
+
+
+def execute_on_ray(
+    batch: "Callable[[Show], Coroutine[Any, Any, Summary]]", settings: "Settings", as_json: bool
+) -> None:
+    """Python is not left to wind down: a thread that still waits for Ray would crash it, or hold it for a minute."""
+
+    def leave(status: int) -> None:
+        try:
+            sys.stdout.flush()
+        finally:
+            os._exit(status)
+
+    try:
+        execute(lambda _, show: batch(show), settings, False, as_json)
+    except typer.Exit as end:
+        atexit.register(leave, end.exit_code)
+        raise
+    except OlmwatchError as error:
+        atexit.register(leave, 3 if isinstance(error, NoEngine) else 2)
+        raise

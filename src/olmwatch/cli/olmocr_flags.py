@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
+from olmwatch.cli.ray_flags import HELP
 from olmwatch.errors import SettingsError
 
 SETTINGS = {
@@ -34,8 +35,8 @@ SETTINGS = {
 OTHER_DEFAULTS = ("max_concurrent_requests", "max_server_ready_timeout", "port")  # Than those of our settings.
 
 NO_BEAKER = (
-    "olmwatch does not submit jobs to Beaker. Its way to a cluster is --ray, which this release does not have yet. "
-    "Until then, start the same command on each machine, with one workspace on S3 or a shared folder"
+    "olmwatch does not submit jobs to Beaker. Its way to a cluster is Ray: give --ray ADDRESS instead, "
+    "and --ray-workers N for --beaker_gpus N"
 )
 
 
@@ -68,7 +69,7 @@ def parse(words: Sequence[str]) -> Flags:
     words = [spelled.get(flag.replace("_", "-"), flag) + equals + value for flag, equals, value in split]
     parsed, rest = known.parse_known_args(words, argparse.Namespace(**dict.fromkeys(defaults, unset)))
     given = {name: value for name, value in vars(parsed).items() if value is not unset}
-    if any(name.startswith("beaker") for name in given) or any(word.partition("=")[0] == "--ray" for word in rest):
+    if any(name.startswith("beaker") for name in given):
         raise SettingsError(NO_BEAKER)
     if rest and not rest[0].startswith("-"):
         known.error(f"{rest[0]} belongs to no flag")
@@ -99,6 +100,10 @@ def parser() -> Parser:
     add("--state", type=Path, metavar="DIR", help="Where the ledger and the spool are.")
     add("--keep-server", action="store_true", help="Leave a vLLM that was started running, for next time.")
     add("--json", action="store_true", help="Print the summary, or --stats, as JSON.")
+    add("--ray", metavar="ADDRESS", help=HELP["ray"])
+    add("--ray-workers", type=_at_least(1), metavar="N", help=HELP["ray_workers"])
+    add("--ray-gpus", type=_at_least(0), metavar="N", help=HELP["ray_gpus"])
+    add("--ray-cpus", type=_at_least(1), metavar="N", help=HELP["ray_cpus"])
 
     hidden, clusters = argparse.SUPPRESS, ["ai2/jupiter", "ai2/ceres", "ai2/neptune", "ai2/saturn"]
     made.add_argument("--target_anchor_text_len", type=int, default=-1, help=hidden)  # olmocr ignores it too.
@@ -150,12 +155,16 @@ def _about_the_model(add: Callable[..., object]) -> None:
 
 
 def _number(default: int, meaning: str, least: int = 1) -> dict[str, Any]:
+    return {"type": _at_least(least), "default": default, "metavar": "N", "help": f"{meaning} ({default})."}
+
+
+def _at_least(least: int) -> Callable[[str], int]:
     def whole_number(word: str) -> int:
         if not word.isdecimal() or int(word) < least:
             raise argparse.ArgumentTypeError(f"should be a whole number, {least} or more")
         return int(word)
 
-    return {"type": whole_number, "default": default, "metavar": "N", "help": f"{meaning} ({default})."}
+    return whole_number
 
 
 def _rate(word: str) -> float:

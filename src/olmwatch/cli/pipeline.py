@@ -11,9 +11,11 @@ from typer.core import TyperCommand
 from olmwatch import names
 from olmwatch.cli import execution, olmocr_flags, options
 from olmwatch.cli.olmocr_flags import Flags
+from olmwatch.cli.ray_flags import RayFlags
 from olmwatch.errors import SettingsError
 
 if TYPE_CHECKING:
+    from olmwatch.cluster.wish import Wish
     from olmwatch.settings import Settings
     from olmwatch.workspace.run import Order
 
@@ -40,6 +42,8 @@ def pipeline(context: typer.Context) -> None:
     """Take the place of python -m olmocr.pipeline."""
     flags = olmocr_flags.parse(context.args)
     values = flags.values
+    ray = RayFlags(values.ray, values.ray_workers, values.ray_gpus, values.ray_cpus)
+    cluster = ray.wish("gpus" in flags.given, values.keep_server)
 
     from olmwatch.settings.load import Layer
 
@@ -47,7 +51,7 @@ def pipeline(context: typer.Context) -> None:
     # A server at the usual port is likely another worker's, which has its own GPU and will stop when it is done.
     fallback = Layer("the defaults", options.nested(defaults | {"server.discover": ""}))
     settings = replace(options.sources("pipeline", values.config, flags.settings()), fallbacks=(fallback,)).load()
-    work(order_from(flags), never_on_the_cpu(settings), flags, values.keep_server, values.json)
+    work(order_from(flags), never_on_the_cpu(settings), flags, values.keep_server, values.json, cluster)
 
 
 def never_on_the_cpu(settings: "Settings") -> "Settings":
@@ -77,7 +81,9 @@ def order_from(flags: Flags) -> "Order":
     )
 
 
-def work(order: "Order", settings: "Settings", flags: Flags, keep_server: bool, as_json: bool) -> None:
+def work(
+    order: "Order", settings: "Settings", flags: Flags, keep_server: bool, as_json: bool, cluster: "Wish | None"
+) -> None:
     from olmwatch.service import lifecycle, logs
     from olmwatch.workspace.run import Workspace
 
@@ -86,6 +92,11 @@ def work(order: "Order", settings: "Settings", flags: Flags, keep_server: bool, 
     if flags.for_vllm and settings.server.urls and not settings.gpus:
         note(f"{' '.join(flags.for_vllm)} would go to vLLM, but none is started, since a server is named.")
     workspace = Workspace(order, settings)
+    if cluster and not flags.values.stats:
+        from olmwatch.cluster.workspace import work as on_cluster
+
+        execution.execute_on_ray(lambda show: on_cluster(order, settings, cluster, show), settings, as_json)
+        return
     if not flags.values.stats:
         execution.execute(workspace.work, settings, keep_server, as_json)
         return

@@ -59,6 +59,8 @@ async def _lines(tally: Tally) -> None:
 
 def _line(now: Progress) -> str:
     line = f"{now.ended:,} of {count(now.total, 'document')}, {now.pages_a_second:.1f} pages/s"
+    if now.workers is not None:
+        line += f" on {count(now.workers, 'worker')}"
     if now.waiting_for:
         return f"{line}; {names.one_line(now.waiting_for)}"
     return line if now.seconds_left is None else f"{line}, {duration(now.seconds_left)} left"

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import typer
 
-from olmwatch.cli import olmocr_flags, options, pipeline
+from olmwatch.cli import olmocr_flags, options, pipeline, ray_flags
 from olmwatch.cli.olmocr_flags import Flags
 from olmwatch.errors import SettingsError
 
 if TYPE_CHECKING:
+    from olmwatch.cluster.wish import Wish
     from olmwatch.settings import Settings
     from olmwatch.settings.load import Sources
     from olmwatch.workspace.screening import Screening
@@ -45,7 +46,7 @@ KEYS = {
     "preconvert": bool,
 }
 NEED_A_WORKSPACE = frozenset({"pdfs", "stats", "workspace_profile", "pdf_profile"})
-NOT_EXTRA = frozenset({"config", "state", "keep_server", "json"})  # The command has these as its own.
+NOT_EXTRA = frozenset({"config", "state", "keep_server", "json", *ray_flags.HELP})  # The command has these as its own.
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +87,15 @@ class Wishes:
         values, has_rate = self.extra.values, "max_page_error_rate" in self.extra.given
         return Screening(values.apply_filter, values.max_page_error_rate if has_rate else 1.0)
 
-    def work(self, sources: list[str], pictures: str | None, state: Path | None, keep: bool, as_json: bool) -> None:
+    def work(
+        self,
+        sources: list[str],
+        pictures: str | None,
+        state: Path | None,
+        keep: bool,
+        as_json: bool,
+        cluster: "Wish | None" = None,
+    ) -> None:
         """Go by way of the workspace."""
         assert self.workspace is not None
         order = pipeline.order_from(self.extra)
@@ -101,7 +110,7 @@ class Wishes:
             pictures=pictures,
             resume=self.resume,
         )
-        pipeline.work(order, self.settings, self.extra, keep, as_json)
+        pipeline.work(order, self.settings, self.extra, keep, as_json, cluster)
 
 
 def wishes(ours: "Sources", habits: Habits, resume: bool | None, needs_out: bool = False) -> Wishes:
