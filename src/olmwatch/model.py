@@ -164,6 +164,7 @@ class PageResult:
     input_tokens: int = 0
     output_tokens: int = 0
     lines: tuple[PrintedLine, ...] = ()  # What the embedded engine saw, if it was asked, whoever made the text.
+    checked_against: str | None = None  # "text-layer" or "cpu", if a check could judge the page.
     disputes: tuple[Dispute, ...] = ()
     is_excerpt: bool = False  # The engine was asked for less than the page's text, such as only its tables.
 

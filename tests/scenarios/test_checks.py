@@ -39,6 +39,7 @@ def test_what_a_model_drops_invents_or_changes_is_flagged_wherever_people_look(w
         assert (dolma["text"], dolma["attributes"]["page_flags"]) == (text, [[] if name == "faithful" else [name]])
         assert daemon.metric("page_flags_total", flag=name) == (name != "faithful")
     assert daemon.dolma("scan")["attributes"]["page_flags"] == [[]]  # It has no layer, and nothing ran OCR.
+    assert [daemon.dolma(name)["metadata"]["page-checks"] for name in ("faithful", "scan")] == [["text-layer"], [None]]
     assert len(server.requests()) == 5
     assert {name for name in files(daemon.outbox) if "review" in name} == {f"{n}.review.txt" for n in list(said)[1:]}
     assert "damaged fruit" in (daemon.outbox / "text_missing.review.txt").read_text()
@@ -71,4 +72,5 @@ def test_a_scan_is_read_once_by_each_engine_for_its_check_and_its_margins(watch,
     for name in ("scan", "twin"):
         assert daemon.text(name) == f"{HEADER}\n\n{wrong}\n\n{FOOTER}"
         assert daemon.dolma(name)["attributes"]["page_flags"] == [["numbers_differ"]]
+        assert daemon.dolma(name)["metadata"]["page-checks"] == ["cpu"]
     assert (len(server.requests()), daemon.metric("stage_seconds_count", stage="request")) == (2, 3)

@@ -42,6 +42,7 @@ def document(reading: Reading) -> dict[str, Any]:
             "model": next((page.model for page in pages if page.engine == reading.engine), None),
             "page-engines": [page.engine for page in pages],
             "page-rotations": [page.rotation for page in pages],
+            "page-checks": [page.checked_against for page in pages],
             "page-disputes": [[asdict(dispute) for dispute in page.disputes] for page in pages],
         },
         "attributes": {

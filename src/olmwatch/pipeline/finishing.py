@@ -13,7 +13,7 @@ from loguru import logger
 from olmwatch.doors import Door
 from olmwatch.engines import cpu
 from olmwatch.errors import PageError
-from olmwatch.model import Block, Dispute, Margin, PageRef, PageResult, PrintedLine
+from olmwatch.model import Block, Dispute, Flag, Margin, PageRef, PageResult, PrintedLine
 from olmwatch.pages.page import Page
 from olmwatch.pages.pool import ByName
 from olmwatch.pipeline.reader import NOBODY, TEXT_LAYER
@@ -38,14 +38,14 @@ class Finishing:
         self._wants_positions = "pdf" in door.formats
         self._keeps_lines = self._wants_positions or not door.formats  # A door with no files hands out the result.
         self._second_reading = second_reading
-        self._seen: tuple[PrintedLine, ...] | None = None
+        self._seen: PageResult | None = None
 
     async def of(self, result: PageResult) -> PageResult:
         """Only an Outage stops it."""
         if result.engine == NOBODY:
             return result
         if result.engine == cpu.NAME:
-            self._seen = result.lines
+            self._seen = result
         # The others were made by the very readers that would be asked, or are not meant to be whole.
         is_a_models_page = result.engine not in (cpu.NAME, TEXT_LAYER) and not result.is_excerpt
         # The check sees the most text that there will have been, so that a margin is never missed for being dropped.
@@ -64,13 +64,16 @@ class Finishing:
         return replace(result, text=await self._page.compute(_restored, result.text, await self._printed()))
 
     async def _checked(self, result: PageResult) -> PageResult:
-        disputes = await self._page.run(_against_layer, result.text)
+        disputes, witness = await self._page.run(_against_layer, result.text), TEXT_LAYER
         if disputes is None and self._finish.check == "full":
-            disputes = await self._page.compute(_against_ocr, result.text, await self._seen_by_ocr())
-        if not disputes:
+            seen, witness = await self._seen_by_ocr(), cpu.NAME
+            disputes = await self._page.compute(_against_ocr, result.text, seen.lines)
+            if not disputes and (not seen.lines or Flag.SCRIPT_NOT_READABLE in seen.flags):
+                disputes = None  # That it has nothing against the text says little.
+        if disputes is None:
             return result
         flags = dict.fromkeys([*result.flags, *(dispute.flag for dispute in disputes)])
-        return replace(result, flags=tuple(flags), disputes=disputes)
+        return replace(result, flags=tuple(flags), disputes=disputes, checked_against=witness)
 
     async def _without_margins(self, result: PageResult) -> PageResult:
         if not _has_layout(result):
@@ -81,14 +84,14 @@ class Finishing:
     async def _with_positions(self, result: PageResult) -> PageResult:
         if result.lines or not await self._page.run(_needs_layer, result.text):
             return result
-        return replace(result, lines=await self._seen_by_ocr())
+        return replace(result, lines=(await self._seen_by_ocr()).lines)
 
     async def _printed(self) -> Lines:
-        return await self._page.run(_layer_lines) or await self._seen_by_ocr()
+        return await self._page.run(_layer_lines) or (await self._seen_by_ocr()).lines
 
-    async def _seen_by_ocr(self) -> tuple[PrintedLine, ...]:
+    async def _seen_by_ocr(self) -> PageResult:
         if self._seen is None:
-            self._seen = (await self._second_reading()).lines
+            self._seen = await self._second_reading()
         return self._seen
 
     @contextlib.contextmanager
