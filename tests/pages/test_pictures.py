@@ -10,6 +10,7 @@ from PIL import Image, ImageOps, TiffImagePlugin
 from olmwatch.errors import DocumentError
 from olmwatch.model import Flag
 from olmwatch.pages import pictures
+from olmwatch.pages.frames import normalised
 from olmwatch.pages.kinds import Kind
 from olmwatch.pages.pool import WorkerPool
 from olmwatch.pages.prepare import prepare
@@ -235,3 +236,13 @@ async def test_a_compressed_picture_whose_end_was_never_filled_in_is_refused(des
     content = encoded(noise((200, 200)), kind, quality=90)
     with pytest.raises(DocumentError, match=r"^is incomplete"):
         await desk.prepare(content[:2000].ljust(len(content), b"\0"))
+
+
+@pytest.mark.parametrize(
+    ("palette", "mode"), [([255] * 3 + [0] * 3, "1"), ([200] * 3 + [9] * 3, "L"), ([9, 0, 0] * 2, "RGB")]
+)
+async def test_a_palette_is_widened_no_further_than_its_colours_need(palette, mode):
+    picture = Image.frombytes("P", (2, 1), b"\0\1")
+    picture.putpalette(palette)
+    made, _ = normalised(picture)
+    assert (made.mode, made.convert("RGB").tobytes()) == (mode, bytes(palette))

@@ -113,4 +113,8 @@ def _opaque(picture: Image.Image) -> Image.Image:
         with suppress(ImageCms.PyCMSError):
             screen = ImageCms.createProfile("sRGB")
             return ImageCms.profileToProfile(picture, io.BytesIO(profile), screen, outputMode="RGB") or picture
+    if picture.mode == "P":  # In RGB a page of print is three times the size, which shows in name.pdf.
+        palette = picture.getpalette() or []
+        if palette[0::3] == palette[1::3] == palette[2::3]:
+            return picture.convert("1", dither=Image.Dither.NONE) if set(palette) <= {0, 255} else picture.convert("L")
     return picture if picture.mode in ("1", "L", "RGB") else picture.convert("RGB")
