@@ -1,3 +1,4 @@
+import functools
 from types import SimpleNamespace
 
 import pytest
@@ -21,8 +22,11 @@ def searchable(desk):  # noqa: F811
         prepared = await prepare(desk.pool, source, scratch, [password] if password else [], Limits())
         pages = {number: result for number, result in enumerate(results, 1) if result}
         materials = Materials(prepared, desk.pool, Limits(**limits), scratch)
-        files = await pdf.make(Reading("scan.pdf", "0" * 64, 0.0, "test", pages), materials)
+        reading = Reading("scan.pdf", "0" * 64, 0.0, "test", pages)
+        files = await pdf.make(reading, materials)
         path, note = files[".pdf"], files.get(".pdf.note.txt", b"").decode()
-        return SimpleNamespace(path=path, note=note, source=source, is_unchanged=path.read_bytes() == content)
+        is_unchanged = path.read_bytes() == content
+        again = functools.partial(pdf.make, reading, materials)
+        return SimpleNamespace(path=path, note=note, source=source, is_unchanged=is_unchanged, again=again)
 
     return make

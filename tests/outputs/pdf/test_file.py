@@ -87,6 +87,15 @@ async def test_an_encrypted_file_keeps_its_protection(searchable, revision, user
         assert (new.encryption.R, new.allow, new.trailer.Encrypt.U) == (revision, old.allow, old.trailer.Encrypt.U)
 
 
+async def test_after_a_crash_an_aes_file_has_the_same_bytes_unless_they_were_torn(searchable):
+    made = await searchable(saved(document(), encryption=pikepdf.Encryption(owner="owner", user="")), READ)
+    first = made.path.read_bytes()
+    assert (await made.again())[".pdf"].read_bytes() == first
+
+    made.path.write_bytes(first[:-200])
+    assert found((await made.again())[".pdf"]) == READ.text
+
+
 @pytest.mark.parametrize("after", [b"", b"\0" * 5000])
 async def test_a_signed_file_is_delivered_byte_for_byte_with_a_note(searchable, after):
     pdf = document()

@@ -1,9 +1,11 @@
 """The PDF with its plans carried out. Worker side."""
 
+import contextlib
+import hashlib
 import io
 import itertools
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +13,7 @@ import pikepdf
 import pypdfium2 as pdfium
 from pikepdf import Array, Dictionary, Name, Pdf, Stream
 
+from olmwatch.outputs.content import sha256
 from olmwatch.outputs.pdf import invisible, layer
 from olmwatch.outputs.pdf.font import Font
 from olmwatch.outputs.pdf.plan import Plan, read_plan
@@ -24,7 +27,29 @@ DAMAGED = "its structure is too damaged to add to. Print it to a new PDF, and dr
 
 
 def assemble(source: Prepared, plans: Mapping[int, Path], into: Path) -> str | None:
-    """Write it, or give the reason why not."""
+    """Write it, or give the reason why not.
+
+    AES needs fresh random numbers, so a file that was made before a crash is kept: it may be in the outbox already,
+    and other bytes would make a -2. The seal tells that it is whole, and was made of the same things.
+    """
+    seal, parts = into.with_suffix(".seal"), [source.pdf, *(plans[number] for number in sorted(plans)), into]
+    with contextlib.suppress(FileNotFoundError):
+        if seal.read_bytes() == _digest(parts):
+            return None
+    if refusal := _write(source, plans, into):
+        return refusal
+    seal.write_bytes(_digest(parts))
+    return None
+
+
+def _digest(files: Iterable[Path]) -> bytes:
+    digest = hashlib.sha256()
+    for path in files:
+        digest.update(f"{path.name} {sha256(path)}\n".encode())
+    return digest.digest()
+
+
+def _write(source: Prepared, plans: Mapping[int, Path], into: Path) -> str | None:
     try:
         with pikepdf.open(source.pdf, password=source.password or "") as pdf:
             if _is_signed(pdf):
