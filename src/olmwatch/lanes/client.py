@@ -46,11 +46,12 @@ class Model:
 class Client:
     """Its methods raise Unreachable, Refused or wire.Garbled."""
 
+    _streams = 0  # Of all lanes, since they wake the same loop.
+
     def __init__(self, url: str, api_key: str | None) -> None:
         self.url = url
         self._api_key = api_key
         self._has_health = False
-        self._streams = 0
         self._usual_seconds = 0.0  # From the first token of a reply to its last.
         self._proxies: dict[str, str | None] = {}
 
@@ -114,7 +115,7 @@ class Client:
         self, response: aiohttp.ClientResponse, reader: wire.ReplyReader, on_token: Callable[[int], None]
     ) -> None:
         began = None
-        self._streams += 1
+        Client._streams += 1
         try:
             while not reader.ended and (data := await response.content.readany()):
                 before = reader.tokens
@@ -124,11 +125,11 @@ class Client:
                     began = began or time.monotonic()
                     if not reader.ended and len(data) < TRICKLE:
                         age = time.monotonic() - began
-                        await _let_gather(response, nap(age, reader.tokens, self._usual_seconds, self._streams - 1))
+                        await _let_gather(response, nap(age, reader.tokens, self._usual_seconds, Client._streams - 1))
             if began is not None:
                 self._usual_seconds += (time.monotonic() - began - self._usual_seconds) / 8
         finally:
-            self._streams -= 1
+            Client._streams -= 1
 
     def _root(self) -> str:
         return self.url.removesuffix("/v1")
