@@ -95,7 +95,7 @@ def test_a_document_that_kills_workers_fails_alone_even_inside_an_archive(cluste
 
 
 @isolated
-def test_a_workspace_loses_a_worker_is_interrupted_and_is_finished(cluster, on_ray, server, tmp_path):
+def test_a_workspace_loses_a_worker_is_interrupted_and_is_finished(cluster, on_ray, server, bucket, tmp_path):
     (node,) = cluster.start({})
     plant(tmp_path, {"a.pdf": pdf_bytes(1), "a.png": picture_bytes(2), "b.pdf": pdf_bytes(3), "bad.pdf": b"junk"})
     groups = [index.Group.of(paths) for paths in (["a.pdf", "bad.pdf"], ["a.png", "b.pdf"])]
@@ -121,6 +121,12 @@ def test_a_workspace_loses_a_worker_is_interrupted_and_is_finished(cluster, on_r
     assert {source: document["text"] for source, document in documents.items()} == expected
     assert files(workspace / "markdown") == ["a-2.md", "a.md", "b.md"]
     assert not list(workspace.glob(".*"))
+
+    bucket.put("in/c.pdf", pdf_bytes(4))
+    ended(on_ray("pipeline", f"{bucket.url}/ws", "--pdfs", f"{bucket.url}/in/*.pdf", "--server", server.url), 0)
+    (group,) = index.decode(bucket.get(f"ws/{index.INDEX}"))
+    assert bucket.keys("ws/") == [f"ws/{name}" for name in (group.done_flag, group.results, index.INDEX)]
+    assert by_source([bucket.get(f"ws/{group.results}")])[f"{bucket.url}/in/c.pdf"]["text"] == model_text(4, 1)
 
 
 @isolated

@@ -59,11 +59,12 @@ async def test_a_batch_outlives_a_node_and_its_driver_and_ends_as_a_local_one(
             lambda _: contextlib.nullcontext(),
         )
 
-    def delivered():
-        return {name for name in results(bucket, "ray") if name.endswith(".md")}
-
     first = on_ray(*command, "--ray-workers", "2")
-    first.until(lambda: server.requests(HELD[0]) and len(delivered()) == 6, "all that is not held", **PATIENCE)
+    first.until(
+        lambda: server.requests(HELD[0]) and "Progress: 5 of 8 documents" in first.log,
+        "all that is not held",
+        **PATIENCE,
+    )
     other, doomed = sorted(nodes, key=lambda node: node.has_spooled(SOURCES[f"held/{HELD[0]}.pdf"]))
     orphans = [child for actor in doomed.actors() for child in actor.children()]
     doomed.kill()

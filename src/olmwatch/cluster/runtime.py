@@ -32,7 +32,7 @@ from olmwatch.version import __version__
 
 VISIT_SECONDS = 120.0
 SILENCE_SECONDS = 600.0  # A worker answers each second. Ray notices one that dies, but not one that hangs.
-HEAD_SECONDS = 30.0  # After 60, Ray ends the driver, with the status that we keep for failed documents.
+HEAD_SECONDS = 45.0  # After 60, Ray ends the driver, with the status that we keep for failed documents.
 ON_NODES = {
     "env_vars": {
         "RAY_USAGE_STATS_ENABLED": "0",

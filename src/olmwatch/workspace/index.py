@@ -72,7 +72,9 @@ def decode(content: bytes) -> list[Group]:
     """Raises ValueError."""
     stream = zstandard.ZstdDecompressor().decompressobj()
     try:
-        rows = [row for row in csv.reader(io.StringIO(stream.decompress(content).decode(), newline="")) if row]
+        # Not a StringIO, which takes four bytes for each character.
+        text = io.TextIOWrapper(io.BytesIO(stream.decompress(content)), "utf-8", newline="")
+        rows = [row for row in csv.reader(text) if row]
     except (zstandard.ZstdError, csv.Error) as error:
         raise ValueError(str(error)) from None
     if not stream.eof:

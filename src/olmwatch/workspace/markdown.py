@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 
 from olmwatch import names
+from olmwatch.ledger.spill import Spill
 from olmwatch.workspace.index import Group, is_archive
 
 
@@ -22,17 +23,17 @@ def mirrored(path: str) -> PurePosixPath:
 
 class MarkdownNames:
     def __init__(self, groups: Iterable[Group]) -> None:
-        self._names: dict[str, str] = {}  # A file for each document, and a folder for each archive.
-        self._files: set[str] = set()
+        self._names: Spill[str] = Spill()  # A file for each document, and a folder for each archive.
         self._tops: dict[tuple[str, str | None], str] = {}  # By wanted name and archive. None is all other documents.
         self._taken_tops: set[str] = set()
-        for path in dict.fromkeys(path for group in groups for path in group.paths):
+        files = Spill[None]()
+        for path in (path for group in groups for path in group.paths):
             if is_archive(path):
                 self._folder_of(path)
-            else:
+            elif path not in self._names:
                 top, slash, rest = str(mirrored(path)).partition("/")
-                self._names[path] = _free(f"{self._top(top, None)}/{rest}" if slash else top, self._files)
-                self._files.add(self._names[path])
+                self._names[path] = file = _free(f"{self._top(top, None)}/{rest}" if slash else top, files)
+                files[file] = None
 
     def of(self, path: str, sources: Collection[str]) -> dict[str, str]:
         """The files for what came of one path in the index: the document itself, or an archive's members."""
