@@ -1,7 +1,5 @@
 """What is decided before Ray is asked for anything. Nothing here connects."""
 
-import os
-
 import pytest
 
 from olmwatch.batch import session
@@ -105,7 +103,5 @@ def test_the_tests_refuse_to_start_ray_outside_their_namespace():
 
 
 async def test_pools_follow_the_cpus_that_a_worker_was_given(tmp_path):
-    allowed = os.sched_getaffinity(0)
     async with session.opened(Settings(), Choice(None, [], ""), Meters(), tmp_path, cpus=1) as batch:
         assert (batch.works.pool.size, batch.reader.scheduler.lanes[0].limit) == (2, 1)
-        assert os.sched_getaffinity(0) == allowed

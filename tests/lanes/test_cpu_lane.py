@@ -34,3 +34,11 @@ def test_workers_and_threads_follow_the_cgroup(tmp_path, monkeypatch, cgroup, cp
     monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": 1 << 26, "SC_PAGE_SIZE": 4096}.get)
 
     assert cpu_shares(CpuSettings(workers=workers), cgroup(tmp_path, cpus, memory)) == shares
+
+
+@pytest.mark.parametrize(("memory", "shares"), [(256 * GIB, (4, 1)), (48 * GIB, (2, 2))])
+def test_a_share_of_the_cpus_comes_with_that_share_of_the_memory(tmp_path, monkeypatch, memory, shares):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(128))
+    monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": 1 << 26, "SC_PAGE_SIZE": 4096}.get)
+
+    assert cpu_shares(CpuSettings(), new_interface(tmp_path, 64, memory), cpus=4) == shares

@@ -3,9 +3,8 @@
 import asyncio
 import contextlib
 import hashlib
-import os
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
 from pathlib import Path
 
 from loguru import logger
@@ -125,10 +124,9 @@ class Session:
 async def opened(
     settings: Settings, choice: Choice, meters: Meters, state: Path, cpus: int | None = None
 ) -> AsyncIterator[Session]:
-    """`state` is the caller's to hold: see `batch.state`. `cpus` is our share of a machine that others use too."""
+    """`state` is the caller's to hold: see `batch.state`. `cpus` is as for `Works`."""
     with contextlib.closing(Database(state)) as database:
-        with _seeing_only(cpus):
-            works = Works(settings, [choice], state, Ledger(database), meters)
+        works = Works(settings, [choice], state, Ledger(database), meters, cpus)
         # Pages are kept by content, and what was delivered is in the manifest, so these have nothing to add.
         for record in works.ledger.documents.unfinished():
             works.ledger.documents.forget(record.token)
@@ -140,20 +138,6 @@ async def opened(
             await threads.let_finish(3)
             works.spool.keep_only(())
         await works.ledger.prune(settings.keep_text_days, history_days=0)
-
-
-@contextlib.contextmanager
-def _seeing_only(cpus: int | None) -> Iterator[None]:
-    """Pools take their sizes from the CPUs that we may run on. Which of them are free is for the kernel to say."""
-    if cpus is None:
-        yield
-        return
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(allowed)[:cpus])
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, allowed)
 
 
 def _has_given_up(lane: ServerLane) -> bool:

@@ -37,8 +37,13 @@ class CpuLane(Lane[OcrRequest, PageResult]):
             raise Setback(str(loss) or "it needs too much memory", "error", Blame.REQUEST) from None
 
 
-def cpu_shares(settings: CpuSettings, root: Path = Path("/")) -> tuple[int, int]:
-    """How many workers, and how many threads for each. Pages side by side use cores better than threads do."""
-    cpus = usable_cpus(root)
-    workers = settings.workers or max(1, min(cpus, usable_memory(root) // MEMORY_PER_WORKER - 1, MOST_WORKERS))
+def cpu_shares(settings: CpuSettings, root: Path = Path("/"), cpus: int | None = None) -> tuple[int, int]:
+    """How many workers, and how many threads for each. Pages side by side use cores better than threads do.
+
+    `cpus` is our share of the usable ones. Those who have the rest need their share of the memory too.
+    """
+    usable = usable_cpus(root)
+    cpus = cpus or usable
+    memory = usable_memory(root) * cpus // usable
+    workers = settings.workers or max(1, min(cpus, memory // MEMORY_PER_WORKER - 1, MOST_WORKERS))
     return workers, max(1, min(cpus // workers, 4))

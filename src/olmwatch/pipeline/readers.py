@@ -20,9 +20,9 @@ AnyReader = Reader[Any, Any]
 
 
 class Readers:
-    def __init__(self, settings: Settings, choices: Sequence[Choice], meters: Meters) -> None:
+    def __init__(self, settings: Settings, choices: Sequence[Choice], meters: Meters, cpus: int | None = None) -> None:
         """The first choice is the default. The embedded engine is always at hand, and costs nothing until used."""
-        workers, threads = cpu_shares(settings.cpu)
+        workers, threads = cpu_shares(settings.cpu, cpus=cpus)
         self._settings = settings
         self._meters = meters
         self._choices = {choice.name: choice for choice in choices}

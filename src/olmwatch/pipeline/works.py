@@ -24,8 +24,16 @@ MOST_WORKERS = 16  # Each draws some 25 pages a second, which is more than any G
 
 class Works:
     def __init__(
-        self, settings: Settings, choices: Sequence[Choice], state: Path, ledger: Ledger, meters: Meters
+        self,
+        settings: Settings,
+        choices: Sequence[Choice],
+        state: Path,
+        ledger: Ledger,
+        meters: Meters,
+        cpus: int | None = None,
     ) -> None:
+        """`cpus` is our share of a machine that others use too. It sizes the pools."""
+        cpus = min(cpus, usable_cpus()) if cpus else usable_cpus()
         self.limits = settings.limits
         self.finish = settings.finish  # For a door that has no rules of its own.
         self.ledger = ledger
@@ -35,10 +43,8 @@ class Works:
         self.patience = Patience()
         self.pace = Pace()
         # One more than there are cores, so that a file that hangs its worker leaves the others at full strength.
-        self.pool = WorkerPool(
-            settings.workers or min(usable_cpus() + 1, MOST_WORKERS), memory=self.limits.worker_memory
-        )
-        self.readers = Readers(settings, choices, meters)
+        self.pool = WorkerPool(settings.workers or min(cpus + 1, MOST_WORKERS), memory=self.limits.worker_memory)
+        self.readers = Readers(settings, choices, meters, cpus)
         self._content_locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     @contextlib.asynccontextmanager
