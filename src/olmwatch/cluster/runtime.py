@@ -8,6 +8,7 @@ import logging
 import os
 import pickle
 import re
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,7 +21,6 @@ os.environ |= {
 
 import ray
 from loguru import logger
-from ray._private import utils as ray_utils
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -100,12 +100,20 @@ def _remote() -> _Remote:
 
 def connect(address: str) -> None:
     """Blocks. `address` is `auto` or HOST:PORT, with neither of which Ray starts a cluster."""
-    # Ray would store our command line, and show it to whoever lists jobs. It may have --api-key in it.
-    ray_utils.get_entrypoint_name = lambda: "olmwatch"
+    hide_command_line()
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, RuntimeError, ValueError, RayError) as error:
         raise NoEngine(f"cannot join the Ray cluster at {address}: {' '.join(str(error).split())}") from None
+
+
+def hide_command_line() -> None:
+    """Ray stores it, and shows it to whoever lists jobs. It may have --api-key in it. There is no public way."""
+    private: Any = sys.modules.get("ray._private.utils")
+    if hasattr(private, "get_entrypoint_name"):
+        private.get_entrypoint_name = lambda: "olmwatch"
+    else:
+        logger.warning(f"Ray {ray.__version__} may show this command line in its list of jobs. Keep keys out of it.")
 
 
 class Notices(io.StringIO):
