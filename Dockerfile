@@ -1,5 +1,6 @@
 # docker build --target cpu .   the embedded engine, or a model server elsewhere
 # docker build --target gpu .   with vLLM as well
+# --build-arg EXTRAS=s3,ray adds those extras to either.
 # docs/docker.md says how to run them, and what has not been tried.
 
 FROM python:3.11-slim-bookworm AS base
@@ -12,8 +13,11 @@ COPY scripts/bootstrap.py scripts/
 COPY etc etc
 COPY systemd systemd
 COPY src src
+ARG EXTRAS=""
+# By the file in-image, the error for a missing extra knows which remedy to give.
 RUN --mount=type=cache,target=/root/.cache/uv \
-    python scripts/bootstrap.py --venv /opt/olmwatch --no-editable
+    python scripts/bootstrap.py --venv /opt/olmwatch --no-editable --extra "$EXTRAS" \
+    && touch /opt/olmwatch/in-image
 
 FROM build-cpu AS build-gpu
 RUN --mount=type=cache,target=/root/.cache/uv \

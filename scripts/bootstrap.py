@@ -2,7 +2,7 @@
 
 Debian's Python comes without pip, so uv is fetched as the lock file names it, and checked against the hash there.
 
-    bootstrap.py [--dev] [--extra NAME]... [--venv DIR] [--no-editable] [--newer-vllm]
+    bootstrap.py [--dev] [--extra NAME,...] [--venv DIR] [--no-editable] [--newer-vllm]
 """
 
 import argparse
@@ -27,18 +27,18 @@ def main():
         sys.exit("olmwatch needs Linux and Python 3.11 to 3.14. Name another Python with PYTHON=/path/to/python3")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dev", action="store_true", help="with the tools for testing")
-    parser.add_argument("--extra", action="append", default=[])
+    parser.add_argument("--extra", action="append", default=[], help="gpu, s3, ray or bench; it stays from then on")
     parser.add_argument("--venv", type=Path, default=ROOT / ".venv")
     parser.add_argument("--no-editable", action="store_true", help="so that it no longer needs this folder")
     parser.add_argument("--newer-vllm", action="store_true", help="also a vLLM for Surya, in DIR/newer-vllm")
     args = parser.parse_args()
 
-    options = [f"--extra={extra}" for extra in args.extra] + ([] if args.dev else ["--no-dev"])
+    record = args.venv / "synced"  # The version, and then each variant that has been installed from it.
+    synced = record.read_text().split("\n") if record.exists() and (args.venv / "bin/python").exists() else []
+    options = extra_options(args.extra, synced) + ([] if args.dev else ["--no-dev"])
     options += ["--no-editable", "--reinstall-package=olmwatch"] if args.no_editable else []
     inputs = b"".join([bytes(ROOT), *((ROOT / name).read_bytes() for name in ("uv.lock", "pyproject.toml"))])
     version, variant = hashlib.sha256(inputs).hexdigest(), " ".join(options)
-    record = args.venv / "synced"  # The version, and then each variant that has been installed from it.
-    synced = record.read_text().split("\n") if record.exists() and (args.venv / "bin/python").exists() else []
     synced = synced if synced[:1] == [version] else [version]
     if variant in synced and not (args.no_editable or args.newer_vllm):
         return
@@ -52,9 +52,15 @@ def main():
             add_newer_vllm(args.venv / "newer-vllm")
 
 
+def extra_options(asked, synced):
+    """Those of earlier calls too, or a new lock file would move the packages that they rest on, and not them."""
+    earlier = {word for variant in synced for word in variant.split() if word.startswith("--extra=")}
+    return sorted(earlier | {f"--extra={name}" for names in asked for name in names.split(",") if name})
+
+
 def sync(venv, options):
     python = venv / "bin/python" if (venv / "bin/python").exists() else sys.executable
-    # --inexact leaves alone what an earlier call added: the gpu extra, or the tools for testing.
+    # --inexact leaves alone the tools for testing, if an earlier call added them.
     run_uv(venv, "sync", "--frozen", "--inexact", f"--python={python}", *options)
 
 

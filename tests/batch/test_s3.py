@@ -186,5 +186,5 @@ def test_wrong_credentials_exit_with_2(olmwatch, bucket):
 def test_without_the_extra_the_message_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "s3fs", None)
     monkeypatch.delitem(sys.modules, "olmwatch.batch.s3", raising=False)
-    with pytest.raises(SettingsError, match=r"pip install 'olmwatch\[s3\]'"):
+    with pytest.raises(SettingsError, match=r"needs s3fs.*(--extra |\[)s3"):
         places().of("s3://bucket/in")

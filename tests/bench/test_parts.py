@@ -127,7 +127,7 @@ def test_every_bad_line_of_a_dataset_is_named(tmp_path):
 
 def test_without_the_extra_the_remedy_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "rapidfuzz", None)
-    with pytest.raises(SettingsError, match=r"needs rapidfuzz.*olmwatch\[bench\]"):
+    with pytest.raises(SettingsError, match=r"needs rapidfuzz.*(--extra |\[)bench"):
         dataset.read_dataset(["tests.jsonl"])
 
 

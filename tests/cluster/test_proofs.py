@@ -8,6 +8,7 @@ import sys
 import psutil
 import pytest
 
+from olmwatch import extras
 from olmwatch.workspace import index
 from tests.support.daemon import Program, environment, files
 from tests.support.documents import model_text, pdf_bytes, picture_bytes, scan_bytes
@@ -159,7 +160,7 @@ def test_what_would_spoil_the_work_is_told_before_it_starts(cluster, on_ray, mod
     insist_on_loopback()
     without = [sys.executable, "-c", "import sys; sys.modules['ray'] = None; from olmwatch.cli import main; main()"]
     programs.append(Program(tmp_path, [*command, "--ray", HEAD], environment(tmp_path), without))
-    assert "pip install 'olmwatch[ray]'" in ended(programs[-1].launch(), 2)
+    assert extras.remedy("ray") in ended(programs[-1].launch(), 2)
     assert f"no Ray cluster is at {HEAD}: Connection refused" in ended(on_ray(*command), 3)
     assert "no node of a Ray cluster" in ended(on_ray(*command, address="auto"), 3)
     cluster.start()

@@ -4,6 +4,7 @@ import functools
 import re
 from typing import TYPE_CHECKING
 
+from olmwatch import extras
 from olmwatch.batch.local import LocalStorage
 from olmwatch.batch.storage import Storage
 from olmwatch.errors import SettingsError
@@ -31,5 +32,5 @@ class Places:
         try:
             from olmwatch.batch.s3 import S3Storage
         except ModuleNotFoundError as error:
-            raise SettingsError(f"s3:// needs {error.name}. Install it with: pip install 'olmwatch[s3]'") from None
+            raise extras.missing("s3", f"s3:// needs {error.name}") from None
         return S3Storage(self._s3_profile)

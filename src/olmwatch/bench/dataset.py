@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from olmwatch import extras
 from olmwatch.errors import SettingsError
 from olmwatch.settings.values import read_text
 
@@ -31,9 +32,7 @@ class Dataset:
 def read_dataset(paths: Sequence[str]) -> Dataset:
     """Each path is a JSONL file, or a folder of them. Raises SettingsError."""
     if paths and (missing := [name for name in NEEDS if importlib.util.find_spec(name) is None]):
-        raise SettingsError(
-            f"scoring tests needs {', '.join(missing)}. Install them with: pip install 'olmwatch[bench]'"
-        )
+        raise extras.missing("bench", f"scoring tests needs {', '.join(missing)}")
     named = [Path(path).expanduser() for path in paths]
     files = [file for path in named for file in (sorted(path.glob("*.jsonl")) if path.is_dir() else [path])]
     mistakes = [

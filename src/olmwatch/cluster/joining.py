@@ -14,6 +14,7 @@ import psutil
 from loguru import logger
 from pydantic import SecretStr
 
+from olmwatch import extras
 from olmwatch.cluster import worker
 from olmwatch.cluster.shape import Node, Shape, on_cpus, shape_for
 from olmwatch.cluster.wish import Wish
@@ -67,7 +68,7 @@ async def joined(wish: Wish) -> AsyncIterator[None]:
     """Raises SettingsError or NoEngine."""
     head = wish.head()
     if importlib.util.find_spec("ray") is None:
-        raise SettingsError("--ray needs ray. Install it with: pip install 'olmwatch[ray]'")
+        raise extras.missing("ray", "--ray needs ray")
     if head:  # Ray would keep trying for minutes.
         try:
             _, line = await asyncio.wait_for(asyncio.open_connection(*head), KNOCK_SECONDS)

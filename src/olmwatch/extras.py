@@ -1,0 +1,26 @@
+"""What to tell somebody who lacks one of the optional groups of packages."""
+
+import shlex
+import sys
+from pathlib import Path
+
+from olmwatch.errors import SettingsError
+
+PREFIX = Path(sys.prefix)
+CLONE = Path(__file__).parents[2]  # If we run from one.
+
+
+def missing(extra: str, who_needs_what: str) -> SettingsError:
+    return SettingsError(f"{who_needs_what}. {remedy(extra)}")
+
+
+def remedy(extra: str, prefix: Path = PREFIX, clone: Path = CLONE) -> str:
+    """olmwatch is in no package index, and the environments that scripts/bootstrap.py makes have no pip."""
+    if (prefix / "in-image").exists():
+        return f"Build the image with: --build-arg EXTRAS={extra}"
+    if not (prefix / "synced").exists():
+        return f"In a clone of olmwatch, run: {shlex.quote(sys.executable)} -m pip install '.[{extra}]'"
+    flags = f"--venv {shlex.quote(str(prefix))} --extra {extra}"
+    if (bootstrap := clone / "scripts/bootstrap.py").exists():
+        return f"Run: python3 {shlex.quote(str(bootstrap))} {flags}"
+    return f"In a clone of olmwatch, run as the owner of {prefix}: python3 scripts/bootstrap.py --no-editable {flags}"

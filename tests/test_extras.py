@@ -1,0 +1,24 @@
+"""The remedy for a missing extra fits the way in which olmwatch was installed."""
+
+import runpy
+import sys
+
+from olmwatch.extras import remedy
+from tests.support.trees import plant
+
+
+def test_each_kind_of_install_is_told_what_works_for_it(tmp_path, pytestconfig):
+    clone, prefix = pytestconfig.rootpath, tmp_path / "my venv"
+    assert remedy("s3", prefix, clone).endswith(f"{sys.executable} -m pip install '.[s3]'")
+    plant(prefix, {"synced": b""})
+    assert remedy("s3", prefix, clone).endswith(f"{clone}/scripts/bootstrap.py --venv '{prefix}' --extra s3")
+    assert remedy("s3", prefix, tmp_path).endswith(f"scripts/bootstrap.py --no-editable --venv '{prefix}' --extra s3")
+    plant(prefix, {"in-image": b""})
+    assert remedy("s3", prefix, tmp_path).endswith("--build-arg EXTRAS=s3")
+    assert all(words in (clone / "Dockerfile").read_text() for words in ("ARG EXTRAS", "/opt/olmwatch/in-image"))
+
+
+def test_extras_follow_a_new_lock_file(pytestconfig):
+    extra_options = runpy.run_path(str(pytestconfig.rootpath / "scripts/bootstrap.py"))["extra_options"]
+    earlier = ["an old version", "--no-dev", "--extra=s3 --no-dev"]
+    assert extra_options(["ray,bench", ""], earlier) == ["--extra=bench", "--extra=ray", "--extra=s3"]
