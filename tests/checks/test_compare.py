@@ -75,6 +75,31 @@ class TestWhatIsCaught:
         address = ["Northern Chandlery", "Attention Ann Lee", "14 Quay Street", "Port Ellen", "United Kingdom"]
         assert flags(WHOLE, lines(address + wrapped(*PARAGRAPHS)), exact) == [Flag.TEXT_MISSING]
 
+    def test_a_short_sentence_from_the_midst_of_the_text(self, exact):
+        short = "No refunds after 14 days."
+        assert flags(WHOLE, lines(wrapped(FIRST, short, SECOND, THIRD)), exact) == [Flag.TEXT_MISSING]
+        assert flags(WHOLE, lines(wrapped(short, *PARAGRAPHS)), exact) == []  # It may be a running head,
+        assert flags(WHOLE, [*PAGE[:2], line(short, 0.23, 0.3), *PAGE[2:]], exact) == []  # or a label.
+
+    def test_a_whole_table_of_short_cells(self, exact):
+        table = [line(" ".join(row), 0.3 + 0.04 * number, 0.11) for number, row in enumerate(ROWS)]
+        page = [*PAGE[:2], *table, line(THIRD, 0.5)]
+        assert flags(text(FIRST, THIRD), page, exact) == [Flag.TEXT_MISSING]
+
+    @pytest.mark.parametrize("total", ["Total due £1,540.80", "Gesamtbetrag 87,19 €"])
+    def test_a_dropped_total(self, exact, total):
+        assert flags(WHOLE, [*PAGE, line(total, 0.6, 0.7)], exact) == [Flag.TEXT_MISSING]
+
+    def test_an_invention_whose_small_words_are_in_what_was_dropped(self, exact):
+        found = flags(text(FIRST, SECOND, "Measure the velocity of the bird to a second."), PAGE, exact)
+        assert found == [Flag.TEXT_MISSING, Flag.TEXT_NOT_ON_PAGE]
+
+    def test_an_amount_among_words_that_are_spelt_from_the_left(self, exact):
+        written = "المبلغ المتبقي هو 1250 ريالا فقط لا غير"
+        page = lines([" ".join(word if word.isdigit() else word[::-1] for word in written.split())])
+        [found] = disputes(written.replace("1250", "250"), page, exact=exact)
+        assert "المتبقي هو 1250 ريالا" in found.on_page
+
     def test_damage_in_a_script_without_spaces(self, exact):
         page, whole = lines([row[n : n + 11] for row in CHINESE for n in (0, 11, 22)]), text(*CHINESE)
         assert flags(whole, page, exact) == []
@@ -95,6 +120,24 @@ class TestWhatIsNotMinded:
     @pytest.mark.parametrize("place", [{"y": 0.88, "margin": Margin.FOOTER}, {"y": 0.04}])
     def test_a_dropped_header_or_footer(self, exact, place):
         assert flags(WHOLE, [*PAGE, line("Rules of the harbour, as amended by the council", **place)], exact) == []
+
+    @pytest.mark.parametrize(("printed", "written"), [("01.04.2024", "1.4.2024"), ("1,200.00", "1,200"), ("08", "8")])
+    def test_zeros_that_say_nothing(self, exact, printed, written):
+        assert flags(WHOLE.replace("1,234.50", written), lines([WHOLE.replace("1,234.50", printed)]), exact) == []
+
+    def test_the_foot_of_a_firms_paper_unlike_a_footnote(self, exact):
+        def foot(*rows):
+            return PAGE + [line(row, 0.87 + 0.02 * number) for number, row in enumerate(rows)]
+
+        firm = ["Northern Chandlery and Sons Limited", "Registered in Scotland", "www.example.org"]
+        assert flags(WHOLE, foot(*firm), exact) == []
+        assert flags(WHOLE, foot("1 The older rules can be had from www.example.org on request."), exact) != []
+
+    def test_a_merged_cell_in_each_of_its_rows_unlike_a_repeated_row(self, exact):
+        rows = [("Northern residential district", f"Zone {zone}") for zone in "ABCD"]
+        page = lines([FIRST, rows[0][0], *(zone for _, zone in rows)])
+        assert flags(text(FIRST, pipes(rows)), page, exact) == []
+        assert flags(text(FIRST, pipes(rows + rows[-1:] * 3)), page, exact) == [Flag.TEXT_NOT_ON_PAGE]
 
     def test_the_text_of_a_figure(self, exact):
         labels = [line(label, 0.5 + n / 30, n / 10) for n, label in enumerate(["Depth", "0 10 20 30", "Spring tide"])]
@@ -129,6 +172,10 @@ class TestAgainstOcr:
         page = lines(smudged(wrapped(*PARAGRAPHS), 0.03), confidence=0.9)
         assert flags(text(SECOND, THIRD), page, exact=False) == [Flag.TEXT_MISSING]
 
+    def test_a_misread_cell_beside_a_stray_word_is_no_lost_row(self):
+        page = [*PAGE, line("Cartilage 40", 0.5), line("parts.", 0.51), line("Falty matter 20", 0.52, confidence=0.9)]
+        assert flags(text(WHOLE, pipes([("Cartilage", "40"), ("Fatty matter", "20")])), page, exact=False) == []
+
     def test_a_script_that_it_did_not_read_may_be_on_the_page(self):
         assert flags(text(WHOLE, HEBREW), PAGE, exact=False) == []
         assert flags(text(WHOLE, HEBREW), PAGE, exact=True) == [Flag.TEXT_NOT_ON_PAGE]
@@ -148,6 +195,11 @@ def test_disputes_are_few_and_short():
     found = disputes(result, lines(rows), exact=True)
     assert [dispute.flag for dispute in found] == [Flag.TEXT_NOT_ON_PAGE] + [Flag.NUMBERS_DIFFER] * MOST_OF_A_KIND
     assert max(len(dispute.in_result) for dispute in found) <= LONGEST_QUOTE
+
+
+def test_a_quote_begins_and_ends_with_a_whole_word():
+    [found] = disputes(WHOLE.replace("234", "284"), PAGE, exact=True)
+    assert found.on_page == "for the winter costs 1,234.50 and is paid in advance."
 
 
 def test_even_an_endless_number_is_quoted_briefly():

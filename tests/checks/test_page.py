@@ -1,11 +1,13 @@
 import zlib
+from dataclasses import replace
 
 import pikepdf
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
-from olmwatch.checks.page import against_layer
-from olmwatch.model import Flag, PageRef
+from olmwatch.checks.page import against_layer, against_ocr
+from olmwatch.model import Flag, PageRef, PageResult
+from olmwatch.pages.layer_lines import layer_lines
 from tests.checks.prose import FIRST, INVENTED, PARAGRAPHS, SECOND, THIRD, text, wrapped
 from tests.pages.making import document, words
 
@@ -105,6 +107,21 @@ def test_ocr_that_skipped_half_of_a_page_accuses_nobody(check):
     skipped = [INVENTED] * 6
     page = pictured(*PARAGRAPHS, *MORE, *skipped) + INVISIBLE + typeset(*PARAGRAPHS, *MORE)
     assert check(page, text(FIRST, *skipped, SECOND, THIRD, *MORE)) is None
+
+
+def test_the_ink_tells_whether_ocr_passed_over_something(tmp_path):
+    short, greek = (
+        "Dogs are welcome on all of the pontoons.",
+        "Η υπηρεσία του λιμανιού ανοίγει στις επτά το πρωί κάθε μέρα του χρόνου.",
+    )
+    document(typeset(FIRST, short, SECOND), typeset(FIRST, SECOND)).save(tmp_path / "a.pdf")
+    longer, shorter = (PageRef(tmp_path / "a.pdf", number) for number in (1, 2))
+    patchy = PageResult("", "cpu", lines=tuple(line for line in layer_lines(longer) if line.text != short))
+    whole = PageResult("", "cpu", lines=layer_lines(shorter))
+    for extra in (short, greek):
+        assert not against_ocr(longer, text(FIRST, extra, SECOND), patchy)
+        assert against_ocr(shorter, text(FIRST, extra, SECOND), whole)
+    assert not against_ocr(shorter, text(FIRST, greek, SECOND), replace(whole, flags=(Flag.SCRIPT_NOT_READABLE,)))
 
 
 def test_a_layer_in_another_alphabet_than_the_text_is_not_believed(check):

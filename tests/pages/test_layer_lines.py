@@ -1,4 +1,5 @@
 import pytest
+from pikepdf import Name
 
 from olmwatch.model import WHOLE_PAGE, Box, Margin, PageRef
 from olmwatch.pages.layer_lines import MOST_LINES, SECOND_HAND, layer_lines
@@ -36,6 +37,13 @@ def test_a_line_that_runs_up_the_page_has_its_corners_named_for_its_reader(lines
     assert line.bottom_left == pytest.approx((0.5, 0.5), abs=0.015)
     assert line.bottom_right.y < line.bottom_left.y - 0.1
     assert line.top_left.x < line.bottom_left.x - 0.02
+
+
+def test_a_line_from_the_right_reaches_as_far_as_the_number_that_ends_it(lines_of):
+    made = document(words("1234567890 abc", 100, 400))
+    made.pages[0].Resources.Font.F1.Encoding = {"/Differences": [97, Name.uni05D0, Name.uni05D1, Name.uni05D2]}
+    [line] = lines_of(made)
+    assert line.bottom_left.x == pytest.approx(100 / 612, abs=0.005)
 
 
 def test_a_hyphen_ends_its_line(lines_of):

@@ -1,5 +1,7 @@
 """Where a model's text and the lines of a second reading disagree."""
 
+import re
+import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, reduce
@@ -7,8 +9,8 @@ from itertools import accumulate, islice, pairwise
 
 from olmwatch.checks import numbers
 from olmwatch.checks.matching import TAKEN, Matching, blanked, free, passages
-from olmwatch.checks.places import figure_box, is_block, is_on_rim
-from olmwatch.checks.words import Letters, Span, in_words, key, plain, script, size
+from olmwatch.checks.places import figure_box, is_block, is_in_flow, is_on_rim, is_stationery
+from olmwatch.checks.words import Letters, Span, in_words, key, merged_cells, plain, script, size, spelt_as
 from olmwatch.model import Box, Dispute, Flag, PrintedLine
 from olmwatch.pages.layer_lines import lies_in
 from olmwatch.pages.text_layer import is_sound
@@ -18,22 +20,39 @@ LONGEST_TEXT = 60_000  # Characters, on either side. Matching costs by their squ
 LEGIBLE = 0.85  # The confidence from which a line's words count as evidence,
 SURE = 0.97  # and its digits.
 SHORTEST_PASSAGE = 24  # Letters: about five words.
+SHORTEST_SENTENCE = 16  # Of one that has its lines to itself, in the midst of the text.
 SHORTEST_ROW = 6
 ANCHOR = 12  # So many letters do not agree by chance.
 PROSE = 20  # Letters in one line. The labels of a drawing have fewer.
 
 _MOST_FIGURES = 50
+_MONEY = re.compile(r"[$€£¥₽₪₹] ?\d|\d ?[€₽₪]|\d[.,' ]\d{3}[.,]\d\d\b")
 
 # For how many letters the page has a place that the lines know nothing of: between two lines, or else anywhere.
 Room = Callable[[PrintedLine | None, PrintedLine | None], int]
 
 
-def disputes(text: str, lines: Sequence[PrintedLine], *, exact: bool) -> tuple[Dispute, ...]:
+def _no_room(before: PrintedLine | None, after: PrintedLine | None) -> int:
+    return 0
+
+
+def _any_amount() -> int:
+    return sys.maxsize
+
+
+def disputes(
+    text: str,
+    lines: Sequence[PrintedLine],
+    *,
+    exact: bool,
+    room: Room = _no_room,
+    unread: Callable[[], int] = _any_amount,
+) -> tuple[Dispute, ...]:
     """`text` is a model's Markdown. The lines are `exact` if they are a born-digital layer, and not OCR."""
     if not lines or sum(len(line.text) for line in lines) > LONGEST_TEXT:
         return ()
     comparison = Comparison(text, lines, exact=exact)
-    return reported(comparison.missing(), comparison.not_on_page(), comparison.numbers())
+    return reported(comparison.missing(), comparison.not_on_page(room, unread), comparison.numbers())
 
 
 def reported(*kinds: Iterator[Dispute]) -> tuple[Dispute, ...]:
@@ -47,7 +66,7 @@ class Comparison:
         self._exact = exact
         self._plain = plain(text[: 2 * LONGEST_TEXT])
         self._result = Letters(self._plain.text)
-        self._page = Letters("\n".join(line.text for line in lines))
+        self._page = Letters(spelt_as("\n".join(line.text for line in lines), self._plain.text))
         self._starts = list(accumulate((len(key(line.text)) for line in lines), initial=0))
         self._lines = list(zip(lines, pairwise(self._starts), strict=True))
         self._matching = Matching(self._page, self._result, pairwise(self._starts))
@@ -65,10 +84,11 @@ class Comparison:
         for span in suspects:
             yield Dispute(Flag.TEXT_MISSING, on_page=self._page.quote(self._page.in_text(*span)))
 
-    def not_on_page(self, room: Room = lambda before, after: 0) -> Iterator[Dispute]:
+    def not_on_page(self, room: Room = _no_room, unread: Callable[[], int] = _any_amount) -> Iterator[Dispute]:
+        """`unread` gives the most letters that the page may have in a script that OCR does not know."""
         for span, letters in self._unplaced:
             if size(letters) >= SHORTEST_PASSAGE and (
-                self._is_repeated(letters) or self._has_no_place(span, letters, room)
+                self._is_repeated(letters) or self._has_no_place(span, letters, room, unread)
             ):
                 yield Dispute(Flag.TEXT_NOT_ON_PAGE, in_result=self._result.quote(self._result.in_text(*span)))
 
@@ -90,15 +110,35 @@ class Comparison:
             (in_words(passage) >= 2 * SHORTEST_PASSAGE and is_block(lines))
             or (gone >= SHORTEST_PASSAGE and free(left, (0, len(left))) > 0.8 * len(left))
         )
-        return (_is_prose(passage) or is_much or self._is_row(span)) and is_sound(passage)
+        is_plain = _is_prose(passage) or is_much or self._is_row(span) or self._is_hole(left, span)
+        return is_plain and is_sound(passage)
+
+    def _is_hole(self, left: str, span: Span) -> bool:
+        """Whether whole lines are gone that matter though they are short: a sum of money, or a part of the body."""
+        first = bisect_right(self._starts, span[0]) - 1
+        gone = [n for n, (_, its_span) in enumerate(self._lines_in(span), first) if _is_gone(left, its_span)]
+        text = "\n".join(self._lines[number][0].text for number in gone)
+        if _MONEY.search(text) and not self._plain.figures and self._outweighs_misreading(len(key(text))):
+            return True
+        is_reference = len(gone) == 1 and 2 * in_words(text) < len(key(text))  # As a journal puts under a title.
+        if in_words(text) < SHORTEST_SENTENCE or is_reference or gone[0] == 0 or gone[-1] + 1 == len(self._lines):
+            return False
+        (before, its_span), (after, other_span) = self._lines[gone[0] - 1], self._lines[gone[-1] + 1]
+        are_kept = not any(_is_gone(self._matching.on_page, each) for each in (its_span, other_span))
+        return are_kept and is_in_flow(before, self._lines[gone[0]][0], after)
 
     def _is_marginal(self, left: str, span: Span) -> bool:
-        return all(line.margin or is_on_rim(line) for line, its_span in self._lines_in(span) if free(left, its_span))
+        lines = [line for line, its_span in self._lines_in(span) if free(left, its_span)]
+        return all(line.margin or is_on_rim(line) for line in lines) or is_stationery(lines)
 
     def _is_more_than_noise(self, passage: str, gone: int) -> bool:
-        """Poor OCR leaves as much over on one side as on the other, and what it makes of specks is no words."""
+        """What OCR makes of specks is no words."""
         spelt = sum(len(word) for word in map(key, passage.split()) if len(word) > 3 and word.isalpha())
-        return gone > 2 * self._invented and 2 * spelt > gone
+        return self._outweighs_misreading(gone) and 2 * spelt > gone
+
+    def _outweighs_misreading(self, gone: int) -> bool:
+        """That leaves as much over on one side as on the other, where a few letters make no passage."""
+        return gone > 2 * max(self._invented, SHORTEST_ROW)
 
     def _is_in_figure(self, line: PrintedLine) -> bool:
         return any(key(line.text) in described or (box and lies_in(line, box)) for described, box in self._figures)
@@ -109,16 +149,23 @@ class Comparison:
         is_printed = 2 * sum(piece in self._page.key for piece in pieces) > len(pieces)
         return is_printed and len(letters) >= 2 * SHORTEST_PASSAGE
 
-    def _has_no_place(self, span: Span, letters: str, room: Room) -> bool:
-        if len(letters) <= self._misread or not (self._exact or self._could_be_read(span)):
-            return False
+    def _has_no_place(self, span: Span, letters: str, room: Room, unread: Callable[[], int]) -> bool:
+        spare = len(letters) - self._misread
+        if self._exact or self._could_be_read(span):
+            return spare > 0 and spare > room(*self._neighbours(span))
+        # OCR passes over such writing, or takes it for other letters.
+        return spare > 2 * free(self._matching.on_page, (0, len(self._page.key))) and spare > unread()
+
+    def _neighbours(self, span: Span) -> tuple[PrintedLine | None, PrintedLine | None]:
+        """The lines between which that part of the result must stand, if that can be told."""
         after = bisect_left(self._anchors, (span[0],))
         # Models move tables and a figure's labels about, but keep prose in its place.
         is_prose = _is_prose(self._result.part(span)) and not self._is_in_table(span[1] - 1)
         if not (is_prose and 0 < after < len(self._anchors)):
-            return len(letters) > self._misread + room(None, None)
+            return None, None
         places = (self._anchors[after - 1][2] - 1, self._anchors[after][1])
-        return len(letters) > self._misread + room(*(self._lines_in((place, place + 1))[0][0] for place in places))
+        upper, lower = (self._lines_in((place, place + 1))[0][0] for place in places)
+        return upper, lower
 
     def _could_be_read(self, span: Span) -> bool:
         """OCR is silent about a script, or accents, that it does not know. So it must have shown that it does."""
@@ -131,10 +178,10 @@ class Comparison:
     def _is_row(self, span: Span) -> bool:
         """Whether whole lines are gone from beside one that the result has in a table."""
         left = self._matching.on_page
-        lines = [(end - start, free(left, (start, end))) for _, (start, end) in self._lines_in(span)]
-        whole = sum(letters for letters, gone in lines if gone > 0.7 * letters)
+        lines = [its_span for _, its_span in self._lines_in(span)]
+        whole = sum(end - start for start, end in lines if _is_gone(left, (start, end)))
         # If two rows begin alike, what is left over is the end of one and the beginning of the next.
-        is_gone = whole >= SHORTEST_ROW or free(left, span) > 0.7 * max(lines)[0]
+        is_gone = whole >= SHORTEST_ROW or free(left, span) > 0.7 * max(end - start for start, end in lines)
         return is_gone and any(map(self._is_in_table, self._matching.beside(span)))
 
     def _is_in_table(self, place: int) -> bool:
@@ -151,10 +198,10 @@ class Comparison:
 
     @cached_property
     def _unplaced(self) -> list[tuple[Span, str]]:
-        """The result's passages that have no partner, with their letters. Formulas need none."""
+        """The result's passages that have no partner, with their letters. Formulas and merged cells need none."""
         left = self._matching.in_result
         if any(passages(left, SHORTEST_ROW)):
-            for span in self._plain.formulas:
+            for span in self._plain.formulas + merged_cells(self._plain.text):
                 left = blanked(left, self._result.in_key(*span))
         return [(span, left[slice(*span)].replace(TAKEN, "")) for span in passages(left, SHORTEST_ROW)]
 
@@ -184,6 +231,10 @@ class Comparison:
     @cached_property
     def _alphabet(self) -> set[str]:
         return set("".join(line.text for line, _ in self._lines if line.confidence >= LEGIBLE).lower())
+
+
+def _is_gone(left: str, line: Span) -> bool:
+    return free(left, line) > 0.7 * (line[1] - line[0])
 
 
 def _is_prose(passage: str) -> bool:

@@ -16,6 +16,7 @@ _BREAK = 30  # So much of that weight ends a passage, however long.
 TAKEN = " "  # No key has one.
 _FREE = re.compile(r"[^ ]+")
 _WORD = re.compile(r"\S+")
+_PARTICLE = re.compile(r"(?<=[a-z] )[a-z]{1,3} ")  # The "of" in a sentence, which any other sentence can supply.
 
 
 class Matching:
@@ -72,7 +73,8 @@ class Matching:
         """Short cells in another order, and right-to-left words, which some layers spell from the left."""
         waiting = defaultdict(list)
         for start, end in _free_words(result, self.in_result):
-            waiting[self.in_result[start:end]].append(start)
+            if not _PARTICLE.match(result.text, result.in_text(start, end)[0]):
+                waiting[self.in_result[start:end]].append(start)
         for start, end in _free_words(page, self.on_page) if waiting else ():
             word = self.on_page[start:end]
             if places := waiting[word] or (not word.isascii() and waiting[word[::-1]]):

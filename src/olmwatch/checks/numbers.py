@@ -10,10 +10,9 @@ from olmwatch.model import Dispute, Flag
 
 _NUMBER = re.compile(r"\d+(?:[.,'\u2019\u066b\u066c]\d+)*")
 _DECIMALS = re.compile(r"\D(\d{1,2}|\d{4,})$")  # Three digits may as well be thousands.
+_DATE = re.compile(r"\d\d?(?:\.\d\d?\.\d{2,4})?")  # Or a day or an hour alone.
 _CONTEXT = 6  # Letters on each side that say where a number stands.
-_UNMISTAKABLE = (
-    5  # With so many digits and points, two numbers that nearly agree are the same one, wherever they stand.
-)
+_UNMISTAKABLE = 5  # With so many digits and points, two numbers that nearly agree are one, wherever they stand.
 _MOST_COMPARED = 150
 _QUOTED = 24
 
@@ -44,7 +43,7 @@ def differing(page: Letters, result: Letters, is_sure: Callable[[Span], bool]) -
         wrote, was = result.text[slice(*one.span)], page.text[slice(*other.span)]
         if new[wrote] > 0 and lost[was] > 0:
             new[wrote], lost[was] = new[wrote] - 1, lost[was] - 1
-            if _differ(one, other, page, result):
+            if _without_padding(wrote) != _without_padding(was) and _differ(one, other, page, result):
                 found.append((one.span, other.span))
     for in_result, on_page in sorted(found):
         yield Dispute(Flag.NUMBERS_DIFFER, result.quote(in_result, _QUOTED), page.quote(on_page, _QUOTED))
@@ -59,6 +58,11 @@ def _numbers(letters: Letters, wanted: Counter[str]) -> list[_Number]:
             before, after = letters.key[max(0, start - _CONTEXT) : start], letters.key[end : end + _CONTEXT]
             numbers.append(_Number(found.span(), key(found[0]), len(decimals[1]) if decimals else 0, before, after))
     return numbers
+
+
+def _without_padding(number: str) -> str:
+    """The zeros in 01.04.2024 and in 1,200.00 say nothing."""
+    return re.sub(r"\b0(?=\d)" if _DATE.fullmatch(number) else r"[.,]00$", "", number)
 
 
 def _is_footnote_mark(found: re.Match[str]) -> bool:

@@ -2,13 +2,14 @@
 
 import functools
 import sys
-from collections.abc import Sequence
 
 from olmwatch.checks.compare import Comparison, disputes, reported
-from olmwatch.model import Dispute, PageRef, PrintedLine
+from olmwatch.model import Dispute, Flag, PageRef, PageResult, PrintedLine
 from olmwatch.pages.artwork import Ink
 from olmwatch.pages.layer_lines import lines_of
 from olmwatch.pages.render import open_page
+
+_PASSED_OVER = 48  # Letters.
 
 
 def against_layer(ref: PageRef, text: str) -> tuple[Dispute, ...] | None:
@@ -33,5 +34,18 @@ def against_layer(ref: PageRef, text: str) -> tuple[Dispute, ...] | None:
         return found if found or (exact and not any(comparison.not_on_page())) else None
 
 
-def against_ocr(text: str, lines: Sequence[PrintedLine]) -> tuple[Dispute, ...]:
-    return disputes(text, lines, exact=False)
+def against_ocr(ref: PageRef, text: str, seen: PageResult) -> tuple[Dispute, ...]:
+    @functools.cache
+    def ink() -> Ink:
+        with open_page(ref) as page:
+            return Ink(page, seen.lines)
+
+    def room(before: PrintedLine | None, after: PrintedLine | None) -> int:
+        # It reads pictures too, so a logo excuses nothing. But it may pass over a line between two others.
+        return min(ink().room(before, after), _PASSED_OVER) if before else 0
+
+    def unread() -> int:
+        # Within a line that it read, a few foreign words go unremarked.
+        return sys.maxsize if Flag.SCRIPT_NOT_READABLE in seen.flags else ink().room(None, None) + _PASSED_OVER
+
+    return disputes(text, seen.lines, exact=False, room=room, unread=unread)

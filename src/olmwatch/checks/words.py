@@ -17,6 +17,10 @@ _WIDE = re.compile(f"[{WIDE}]")
 _SPELT = re.compile(r"[^\W\d_]{2,}")
 _WORD = re.compile(rf"[{WIDE}]|[^\s{WIDE}]+")
 
+FROM_RIGHT = re.compile("[\u05d0-\u05f2\u0620-\u065f\u066e-\u06d3\ufb1d-\ufdff\ufe70-\ufefc]+")  # Hebrew and Arabic.
+_ROW = re.compile(r"^.*\|.*", re.MULTILINE)
+_CELL = re.compile(r"[^|\s](?:[^|]*[^|\s])?")
+
 _INLINE_TAGS = ("a", "b", "i", "u", "em", "strong", "del", "span", "code")
 _TAGS = (
     "|".join(_INLINE_TAGS)
@@ -61,6 +65,27 @@ def plain(markdown: str) -> Plain:
         elif found["figure"] is not None:
             figures.append((found["figure"], found["target"]))
     return Plain("".join(pieces) + markdown[done:], formulas, figures)
+
+
+def merged_cells(text: str) -> list[Span]:
+    """Where a plain text repeats a cell, as Markdown must for one that spans others. Not where it repeats the row."""
+    rows = list(_ROW.finditer(text))
+    copies = Counter(row[0] for row in rows)
+    cells = [cell for row in rows if copies[row[0]] == 1 for cell in _CELL.finditer(text, *row.span())]
+    copies = Counter(cell[0] for cell in cells)
+    return [cell.span() for cell in cells if copies[cell[0]] > 1]
+
+
+def spelt_as(text: str, other: str) -> str:
+    """Turn round the right-to-left words that the other text has only that way. Layers spell some from the left."""
+    if text.isascii() or not FROM_RIGHT.search(text):
+        return text
+    known = set(map(key, FROM_RIGHT.findall(other)))
+
+    def turned(word: re.Match[str]) -> str:
+        return word[0][::-1] if key(word[0]) not in known and key(word[0][::-1]) in known else word[0]
+
+    return FROM_RIGHT.sub(turned, text)
 
 
 def _shown(found: re.Match[str]) -> str:
@@ -151,7 +176,7 @@ class Letters:
         """That part of the text on one line, with up to `reach` more characters on each side, in whole words."""
         start, end = span
         before, after = self.text[max(0, start - reach - 15) : start], self.text[end : end + reach + 15]
-        head = re.search(rf"(?<!\S)(?=.{{0,{reach}}}\Z)|(?<!\S)\S+\Z|.{{0,{reach}}}\Z", before, re.DOTALL)
+        head = re.search(rf"(?<!\S)(?:.{{0,{reach}}}|\S+)\Z", before, re.DOTALL)
         tail = re.match(rf".{{0,{reach}}}(?!\S)|\S*", after, re.DOTALL)
         assert head and tail
         quoted = before[head.start() :] + self.text[start:end] + tail[0]

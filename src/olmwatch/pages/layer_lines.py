@@ -27,6 +27,7 @@ _GRID = 1 << 20  # pdfium maps to whole device pixels only.
 _HYPHENS = ("\x02", "\ufffe")  # pdfium puts one of these for the hyphen that ends a line, and no line break after it.
 _LINE = re.compile(r"[^\s\x02\ufffe](?:[^\r\n\x02\ufffe]*[^\s\x02\ufffe])?")
 _SPACE = re.compile(r"\s+(?=\S)")
+_FROM_RIGHT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 _TWO_UNITS = re.compile("[\U00010000-\U0010ffff]")
 _LONGEST_ROW = 500  # Characters.
 
@@ -74,6 +75,7 @@ class _Placer:
         self._text, self._layer, self._view, self._is_covered = text, layer.raw, view, is_covered
         self._pairs = [found.start() for found in _TWO_UNITS.finditer(text)]
         self._is_in_step = len(text) == layer.count_chars() and not self._pairs
+        self._has_right_to_left = not text.isascii() and bool(_FROM_RIGHT.search(text))
         self._box, self._matrix = raw.FS_RECTF(), raw.FS_MATRIX()
 
     def __iter__(self) -> Iterator[PrintedLine]:
@@ -92,6 +94,9 @@ class _Placer:
                 last = self._glyph(start + len(self._text[start:stop].rstrip()) - 1, heading)
             mode = raw.FPDFTextObj_GetTextRenderMode(raw.FPDFText_GetTextObject(self._layer, index))
             left, right = min(first[0], last[0]), max(first[2], last[2])
+            for place in self._inner_ends(start, stop) if self._has_right_to_left else ():
+                glyph = self._glyph(place, heading)
+                left, right = min(left, glyph[0]), max(right, glyph[2])
             bottom, top = min(first[1], last[1]), max(first[3], last[3])
             yield PrintedLine(
                 without_garbage(self._text[start:stop]).strip() + "-" * self._text.startswith(_HYPHENS, stop),
@@ -101,6 +106,11 @@ class _Placer:
                 confidence=SECOND_HAND if self._is_covered or mode == raw.FPDF_TEXTRENDERMODE_INVISIBLE else 1.0,
             )
             start = stop
+
+    def _inner_ends(self, start: int, end: int) -> tuple[int, int]:
+        """Of the first word and the last. One that runs against its line has its outermost glyph there."""
+        words = self._text[start:end].rstrip().split(" ")
+        return start + len(words[0]) - 1, start + len(" ".join(words)) - len(words[-1])
 
     def _end_of_row(self, first: _Extent, heading: complex, start: int, end: int) -> int:
         """Where the first word begins that is not abreast of `first`."""

@@ -22,7 +22,7 @@ Lines = Sequence[PrintedLine]
 
 _layer_lines: Callable[[PageRef], Lines] = ByName("olmwatch.pages.layer_lines:layer_lines")
 _against_layer: Callable[[PageRef, str], tuple[Dispute, ...] | None] = ByName("olmwatch.checks.page:against_layer")
-_against_ocr: Callable[[str, Lines], tuple[Dispute, ...]] = ByName("olmwatch.checks.page:against_ocr")
+_against_ocr: Callable[[PageRef, str, PageResult], tuple[Dispute, ...]] = ByName("olmwatch.checks.page:against_ocr")
 _needs_layer: Callable[[PageRef, str], bool] = ByName("olmwatch.outputs.pdf.existing:needs_layer")
 _restored: Callable[[str, Lines], str] = ByName("olmwatch.pipeline.margins:restored")
 _without_lines: Callable[[str, Lines], str] = ByName("olmwatch.pipeline.margins:without_lines")
@@ -67,7 +67,7 @@ class Finishing:
         disputes, witness = await self._page.run(_against_layer, result.text), TEXT_LAYER
         if disputes is None and self._finish.check == "full":
             seen, witness = await self._seen_by_ocr(), cpu.NAME
-            disputes = await self._page.compute(_against_ocr, result.text, seen.lines)
+            disputes = await self._page.run(_against_ocr, result.text, seen)
             if not disputes and (not seen.lines or Flag.SCRIPT_NOT_READABLE in seen.flags):
                 disputes = None  # That it has nothing against the text says little.
         if disputes is None:
