@@ -5,7 +5,19 @@ from pikepdf import Dictionary, Name
 
 from olmwatch.model import Flag, PageRef
 from olmwatch.outputs.pdf.existing import needs_layer, terms
-from tests.outputs.pdf.making import INK, check, document, found, found_by_pdfium, lines, pixels, said, seen, typeset
+from tests.outputs.pdf.making import (
+    INK,
+    check,
+    document,
+    found,
+    found_by_pdfium,
+    line,
+    lines,
+    pixels,
+    said,
+    seen,
+    typeset,
+)
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -55,6 +67,19 @@ async def test_words_without_a_place_keep_clear_of_the_pages_own(searchable):
     made = await searchable(document(typeset(*TRUE * 12, top=35)), said("\n".join([*PICTURED, *TRUE * 12])))
     assert found(made.path).count(TEXT) == 12
     assert PICTURED[0] in found(made.path)
+
+
+async def test_a_layer_whose_words_come_out_backwards_is_not_doubled(searchable):
+    text = "نشكركم على طلبكم ونرفق لكم الفاتورة"
+    backwards = " ".join(word[::-1] for word in text.split())
+    first = await searchable(document(), seen(lines(backwards)))
+    assert (await searchable(first.path.read_bytes(), said(text))).is_unchanged
+
+
+async def test_what_was_made_of_an_unknown_script_is_left_out(searchable):
+    printed = [line("Acme Shipping", 60, 40), line("ACILIU qual", 60, 100, confidence=0.9)]
+    made = await searchable(document(), said("שכירות מחסן בחודש שעבר", printed))
+    assert {word for word in found(made.path).split() if word.isascii()} == {"Acme", "Shipping"}
 
 
 async def test_persian_is_the_same_however_it_is_set():

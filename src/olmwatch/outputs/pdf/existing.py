@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from olmwatch.checks.words import key
+from olmwatch.checks.words import key, spelt_as
 from olmwatch.model import PageRef
 from olmwatch.outputs.pdf.rows import UNSPACED, Row, text_of
 from olmwatch.outputs.text import FORMULA, without_markdown
@@ -25,7 +25,7 @@ def needs_layer(ref: PageRef, text: str) -> bool:
     wanted = terms(without_markdown(FORMULA.sub(" ", text)))
     if not wanted:
         return False
-    present = set(terms(text_layer(ref)))
+    present = set(terms(spelt_as(text_layer(ref), text)))
     runs = groupby(wanted, present.__contains__)
     lapse = max((len(list(run)) for is_found, run in runs if not is_found), default=0)
     return share(wanted, present) < GOOD_SHARE or lapse > LONGEST_LAPSE

@@ -3,13 +3,14 @@
 import pickle
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
-from olmwatch.checks.words import plain
+from olmwatch.checks.compare import SURE
+from olmwatch.checks.words import key, plain, script, spelt_as
 from olmwatch.model import Block, Flag, PageRef, PageResult, Point, PrintedLine
 from olmwatch.outputs.pdf import room
 from olmwatch.outputs.pdf.align import align
@@ -54,6 +55,8 @@ def plan(ref: PageRef, result: PageResult) -> Plan | None:
         fields = list(sheet.filled_fields(page))
     text = _without_latex(of_page(result))
     printed = sheet.rows(result.lines)
+    spelt = spelt_as("\n".join(line.text for line in own), text).split("\n")
+    own = [replace(line, text=words) for line, words in zip(own, spelt, strict=False)]
 
     visible = sheet.rows([line for line in own if line.confidence != SECOND_HAND])
     hidden = [line for line in own if line.confidence == SECOND_HAND]
@@ -64,8 +67,17 @@ def plan(ref: PageRef, result: PageResult) -> Plan | None:
     good = fields + (invisible if is_good else [])
     doubtful = visible + (invisible if is_spared and not is_good else [])
     rows = align(text, printed + list(sheet.unseen(result.blocks, printed)), sheet.area, good + doubtful)
+    if script(key(text)) != script(key(seen)):
+        rows = _without_lookalikes(rows, result.lines, text)
     rows = still_missing(rows, good, doubtful)
     return Plan(sheet.middle, sheet.rightwards, rows, bool(hidden) and not (is_good or is_spared)) if rows else None
+
+
+def _without_lookalikes(rows: Sequence[Row], lines: Sequence[PrintedLine], text: str) -> list[Row]:
+    """The embedded engine makes Latin nonsense of a script that it lacks, though seldom with certainty."""
+    unsure = {token.text for line in lines if line.confidence < SURE for token in tokens_of(line.text)}
+    nonsense = unsure - {token.text for token in tokens_of(text)}
+    return [replace(row, words=[word for word in row.words if word.token.text not in nonsense]) for row in rows]
 
 
 def _without_latex(text: str) -> str:
