@@ -82,6 +82,12 @@ async def test_what_was_made_of_an_unknown_script_is_left_out(searchable):
     assert {word for word in found(made.path).split() if word.isascii()} == {"Acme", "Shipping"}
 
 
+async def test_a_layer_in_an_unknown_script_gets_no_lookalikes(searchable):
+    first = await searchable(document(), seen(lines("שכירות מחסן")))
+    misread = seen(lines("ACILIU qual"), flags=(Flag.LOW_CONFIDENCE,))
+    assert (await searchable(first.path.read_bytes(), misread)).is_unchanged
+
+
 async def test_persian_is_the_same_however_it_is_set():
     assert terms("شبکه\u200cهای استفاده") == terms("شبکههاي اسـتفاده")
 

@@ -63,14 +63,22 @@ def plan(ref: PageRef, result: PageResult) -> Plan | None:
     invisible = sheet.rows(hidden)
     theirs = "\n".join(row.text for row in invisible)
     is_good = is_reading_of(theirs, f"{text}\n{seen}") and bool(theirs)
-    is_spared = bool(theirs) and is_sound(theirs) and (result.is_excerpt or not _IN_DOUBT.isdisjoint(result.flags))
+    is_in_doubt = not _IN_DOUBT.isdisjoint(result.flags)
+    is_spared = bool(theirs) and is_sound(theirs) and (result.is_excerpt or is_in_doubt)
     good = fields + (invisible if is_good else [])
+    if is_in_doubt and _is_beyond_us("\n".join(line.text for line in own), text):
+        good += visible + (invisible if is_spared else [])
     doubtful = visible + (invisible if is_spared and not is_good else [])
     rows = align(text, printed + list(sheet.unseen(result.blocks, printed)), sheet.area, good + doubtful)
     if script(key(text)) != script(key(seen)):
         rows = _without_lookalikes(rows, result.lines, text)
     rows = still_missing(rows, good, doubtful)
     return Plan(sheet.middle, sheet.rightwards, rows, bool(hidden) and not (is_good or is_spared)) if rows else None
+
+
+def _is_beyond_us(own: str, text: str) -> bool:
+    """Whether the page has sound text in a script of which we made Latin letters."""
+    return script(key(text)) == "LATIN" != script(key(own)) and is_sound(own)
 
 
 def _without_lookalikes(rows: Sequence[Row], lines: Sequence[PrintedLine], text: str) -> list[Row]:
