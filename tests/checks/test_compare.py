@@ -180,6 +180,10 @@ class TestAgainstOcr:
         assert flags(text(WHOLE, HEBREW), PAGE, exact=False) == []
         assert flags(text(WHOLE, HEBREW), PAGE, exact=True) == [Flag.TEXT_NOT_ON_PAGE]
 
+    def test_but_it_does_not_excuse_the_paragraph_beside_it(self):
+        found = disputes(text(WHOLE, HEBREW, INVENTED), PAGE, exact=False)
+        assert found == (Dispute(Flag.TEXT_NOT_ON_PAGE, in_result=INVENTED),)
+
     def test_nor_are_words_missed_whose_accents_it_does_not_know(self):
         written = "Không thể thực hiện hoặc loại bỏ một mục nhập cho phiên đã định"
         read = "Không th thc hin hoc loi b mt mc nhp cho phiên đnh"

@@ -5,7 +5,7 @@ import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, reduce
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, groupby, islice, pairwise
 
 from olmwatch.checks import numbers
 from olmwatch.checks.matching import TAKEN, Matching, blanked, free, passages
@@ -26,6 +26,7 @@ ANCHOR = 12  # So many letters do not agree by chance.
 PROSE = 20  # Letters in one line. The labels of a drawing have fewer.
 
 _MOST_FIGURES = 50
+_BREAK = re.compile("\n\n")
 _MONEY = re.compile(r"[$€£¥₽₪₹] ?\d|\d ?[€₽₪]|\d[.,' ]\d{3}[.,]\d\d\b")
 
 # For how many letters the page has a place that the lines know nothing of: between two lines, or else anywhere.
@@ -203,7 +204,17 @@ class Comparison:
         if any(passages(left, SHORTEST_ROW)):
             for span in self._plain.formulas + merged_cells(self._plain.text):
                 left = blanked(left, self._result.in_key(*span))
-        return [(span, left[slice(*span)].replace(TAKEN, "")) for span in passages(left, SHORTEST_ROW)]
+        spans = [part for span in passages(left, SHORTEST_ROW) for part in self._by_script(span)]
+        return [(span, left[slice(*span)].replace(TAKEN, "")) for span in spans]
+
+    def _by_script(self, span: Span) -> list[Span]:
+        """Cut where a paragraph that OCR could have read meets one that it could not, which would excuse both."""
+        if self._exact:
+            return [span]
+        breaks = _BREAK.finditer(self._result.text, *self._result.in_text(*span))
+        cuts = sorted({*span, *(self._result.in_key(*found.span())[0] for found in breaks)})
+        runs = [list(run) for _, run in groupby(pairwise(cuts), self._could_be_read)]
+        return [(run[0][0], run[-1][1]) for run in runs]
 
     @cached_property
     def _invented(self) -> int:
