@@ -10,12 +10,12 @@ import pypdfium2 as pdfium
 from pypdfium2 import raw
 
 from olmwatch.model import Box, PageRef
+from olmwatch.pages.artwork import is_scan
+from olmwatch.pages.layer_lines import to_view
 from olmwatch.pages.render import open_page
 
 MOST_GLYPHS = 50_000
-MOSTLY_PICTURE = 0.6  # Of the page's area. The text of a scan is another program's OCR, however it is hidden.
 
-_GRID = 1 << 20  # pdfium maps to whole device pixels only.
 _LINE_END_HYPHENS = (0x2, 0xFFFE)
 
 Placement = Callable[[float, float], complex]  # To x + yj.
@@ -40,43 +40,23 @@ class _Style(NamedTuple):
 
 
 def glyphs_of(ref: PageRef, width: int, height: int) -> list[Glyph]:
-    """Those that are upright and meant to be seen, in the order in which they are drawn. A scan has none."""
+    """Those that are upright and meant to be seen, in the order in which they are drawn.
+
+    A scan has none: its text is another program's OCR, however it is hidden.
+    """
     with open_page(ref) as page:
         text = page.get_textpage()
-        if not 0 < text.count_chars() <= MOST_GLYPHS or _is_scan(page):
+        if not 0 < text.count_chars() <= MOST_GLYPHS or is_scan(page):
             return []
         glyphs = _upright_glyphs(text, _placement(page, ref.region, width, height))
         return [glyph for glyph in glyphs if 0 <= glyph.left + glyph.right < 2 * width and 0 <= glyph.baseline < height]
 
 
-def _is_scan(page: pdfium.PdfPage) -> bool:
-    area = 0.0
-    for picture in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]):
-        # A picture is a unit square, scaled by its own matrix and by those of the forms that it lies in.
-        scale, holder = 1.0, picture
-        while holder is not None:
-            a, b, c, d, _, _ = holder.get_matrix().get()
-            scale, holder = scale * abs(a * d - b * c), holder.container
-        area += scale
-    return bool(area > MOSTLY_PICTURE * page.get_width() * page.get_height())
-
-
 def _placement(page: pdfium.PdfPage, region: Box, width: int, height: int) -> Placement:
-    """From the PDF's own coordinates, which know nothing of /Rotate and the crop box, to the picture's."""
-
-    def exact(x: float, y: float) -> complex:
-        across, down = ctypes.c_int(), ctypes.c_int()
-        raw.FPDF_PageToDevice(page, 0, 0, _GRID, _GRID, 0, x, y, across, down)
-        return complex(
-            (across.value / _GRID - region.left) / (region.right - region.left) * width,
-            (down.value / _GRID - region.top) / (region.bottom - region.top) * height,
-        )
-
-    left, bottom, _, _ = page.get_bbox()
-    step = max(page.get_size())
-    corner = exact(left, bottom)
-    per_x, per_y = (exact(left + step, bottom) - corner) / step, (exact(left, bottom + step) - corner) / step
-    return lambda x, y: corner + (x - left) * per_x + (y - bottom) * per_y
+    """From the PDF's own coordinates to the picture's."""
+    view = to_view(page).translate(-region.left, -region.top)
+    view = view.scale(width / (region.right - region.left), height / (region.bottom - region.top))
+    return lambda x, y: complex(*view.on_point(x, y))
 
 
 def _upright_glyphs(text: pdfium.PdfTextPage, place: Placement) -> Iterator[Glyph]:
