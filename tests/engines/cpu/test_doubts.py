@@ -1,3 +1,5 @@
+import pytest
+
 from olmwatch.engines.cpu.doubts import believable, flags_for
 from olmwatch.engines.cpu.lines import Line
 from olmwatch.model import Flag
@@ -37,3 +39,19 @@ def test_a_lone_ideograph_is_an_icon_unless_the_page_has_more():
 
     assert icon not in believable([line(), icon])
     assert icon in believable([line("大米十公斤"), icon])
+
+
+@pytest.mark.parametrize(
+    ("text", "flags"),
+    [
+        ("Tt c mi ngưi sinh ra đu đưc t do và bình đng v nhân phm. Hp đồng này", (Flag.SCRIPT_NOT_READABLE,)),
+        ("Tất cả mọi người sinh ra đều được tự do và bình đẳng về nhân phẩm. Hợp đồng này", ()),
+        ("λοι νρωποι γεννιονται ελεθεροι", (Flag.SCRIPT_NOT_READABLE,)),
+        ("Όλοι άνθρωποι γεννιούνται ελεύθεροι", ()),
+        ("Među građanima se događa da dođu rođaci", ()),
+        ("the angles θ, φ and λ, and the sum of βλ and βθ", ()),
+    ],
+    ids=["Vietnamese", "whole Vietnamese", "Greek", "whole Greek", "Croatian", "formulas"],
+)
+def test_a_language_that_lacks_its_commonest_accents_has_lost_letters(text, flags):
+    assert flags_for([*PAGE, line(text)]) == flags

@@ -7,9 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from olmwatch.engines.cpu.gaps import parted
+from olmwatch.engines.cpu.glyphs import Glyph
 from olmwatch.engines.cpu.lines import Line
 from olmwatch.engines.cpu.pose import Pose, prevailing_slant
+from olmwatch.engines.cpu.rules import find_grids
 from olmwatch.engines.cpu.tiles import LARGEST, STRIDE, tiles
+from olmwatch.engines.cpu.typeset import line_of
 
 
 def strokes(degrees, length=100, count=1):
@@ -75,3 +78,22 @@ def test_a_poster_is_covered_once_by_tiles_of_bounded_size():
         answers[kept] += 1
 
     assert (answers == 1).all()
+
+
+def test_the_rules_of_tight_rows_are_told_apart_but_a_double_rule_is_one():
+    picture = np.full((200, 400, 3), 255, np.uint8)
+    for y in (20, 24, 40, 56, 72):
+        picture[y : y + 2, 20:380] = 0
+    picture[20:74, [20, 200, 379]] = 0
+
+    (grid,) = find_grids(picture, Pose.level(picture.shape))
+
+    assert (len(grid.xs), len(grid.ys)) == (3, 4)
+
+
+def test_the_spaces_of_tightly_set_type_are_found():
+    skips = [-0.09, -0.09, -0.09, -0.09, 0.11, -0.09, -0.09]
+    lefts = np.cumsum([5.5 + 10 * skip for skip in skips]).tolist()
+    run = [Glyph(c, x, 0, x + 4.6, 7, 7, 10, 1, skip=skip) for c, x, skip in zip("Pagetwo", lefts, skips, strict=True)]
+
+    assert line_of(run).text == "Page two"

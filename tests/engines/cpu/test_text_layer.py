@@ -55,13 +55,21 @@ def test_a_drop_capital_and_spaces_that_are_only_gaps_come_from_the_layer(pdf):
     assert {line.confidence for line in result.lines} == {1.0}
 
 
-def test_russian_which_ocr_cannot_read_comes_from_the_layer(pdf):
-    line, outlines = "Настоящий договор вступает в силу с момента подписания.", dejavu().read_bytes()
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Настоящий договор вступает в силу с момента подписания.",
+        "Tất cả mọi dịch vụ ở Mỹ sẽ bị hủy kể từ ngày ký hợp đồng.",
+    ],
+    ids=["Russian", "Vietnamese"],
+)
+def test_letters_that_ocr_cannot_read_come_from_the_layer(pdf, line):
+    outlines = dejavu().read_bytes()
     with pdfium.PdfDocument.new() as document:
         page = document.new_page(400, 300)
         data = (ctypes.c_uint8 * len(outlines)).from_buffer_copy(outlines)
         font = pdfium.raw.FPDFText_LoadFont(document, data, len(outlines), pdfium.raw.FPDF_FONT_TRUETYPE, True)
-        for row in range(5):
+        for row in range(6):
             drawn = pdfium.raw.FPDFPageObj_CreateTextObj(document, font, 10)
             pdfium.raw.FPDFText_SetText(drawn, (ctypes.c_ushort * (len(line) + 1))(*map(ord, line)))
             pdfium.raw.FPDFPageObj_Transform(drawn, 1, 0, 0, 1, 25, 250 - 14 * row)
@@ -72,7 +80,7 @@ def test_russian_which_ocr_cannot_read_comes_from_the_layer(pdf):
 
     result = read(pdf)
 
-    assert (words(result.text), result.flags) == (words(line) * 5, ())
+    assert (words(result.text), result.flags) == (words(line) * 6, ())
 
 
 def test_a_scrambled_font_is_read_from_the_picture_and_the_other_fonts_are_not(pdf):

@@ -1,5 +1,6 @@
 """Which lines to keep, and when to tell the user not to trust a page."""
 
+import re
 from collections.abc import Sequence
 
 from olmwatch.engines.cpu.lines import Line, is_wide
@@ -10,12 +11,19 @@ SURE = 0.85
 SHORTEST_EVIDENCE = 3.0  # In line heights. Specks, logos and bits of photos are shorter.
 UNREAD = 0.25  # A line with this share of its ink unread has characters that the recogniser does not know.
 
+VIETNAMESE_TONES = re.compile("[\u1ea0-\u1ef9]")  # The built-in recogniser has two of these ninety vowels.
+# What shows that a page is in a language, and letters that are then at least as common, but unknown to the recogniser.
+_HALF_KNOWN = (
+    (re.compile("[ươ]|đ[ăâêôồ]", re.I), re.compile("(?!ồ)" + VIETNAMESE_TONES.pattern)),
+    (re.compile("[α-ω]{4,}"), re.compile("[άέήίόύώ\u1f00-\u1fff]")),  # noqa: RUF001
+)
+
 
 def believable(lines: Sequence[Line]) -> list[Line]:
     """All but the guesses, and what the networks make of specks, icons and unknown scripts."""
     has_ideographs = any(sum(map(is_wide, line.text)) > 1 for line in lines)
     # An unknown script yields stray look-alikes: Hebrew comes out as "inn Da 7in7".
-    floor = SURE if Flag.SCRIPT_NOT_READABLE in flags_for(lines) else NOISE
+    floor = SURE if _has_unknown_script(lines) else NOISE
 
     def is_text(line: Line) -> bool:
         if len(line.text) > 2:
@@ -28,14 +36,25 @@ def believable(lines: Sequence[Line]) -> list[Line]:
 
 def flags_for(lines: Sequence[Line]) -> tuple[Flag, ...]:
     """Judge a page by every line that was found on it, believable or not."""
-    evidence = [line for line in lines if line.length >= SHORTEST_EVIDENCE]
-    total = sum(line.length for line in evidence)
-    # The icon before a short label is unread ink too, but little of it.
-    foreign = sum(line.length for line in evidence if line.unread >= UNREAD and line.unread * line.length >= 2)
-    unsure = sum(line.length for line in evidence if line.text and line.unread < UNREAD and line.confidence < SURE)
+    unsure = [line for line in lines if line.text and line.unread < UNREAD and line.confidence < SURE]
     flags = []
-    if foreign and foreign >= min(0.2 * total, 15):
+    if _has_unknown_script(lines) or _has_lost_letters(" ".join(line.text for line in lines)):
         flags.append(Flag.SCRIPT_NOT_READABLE)
-    if unsure and unsure >= min(0.1 * total, 60):
+    if 0 < _length(unsure) >= min(0.1 * _length(lines), 60):
         flags.append(Flag.LOW_CONFIDENCE)
     return tuple(flags)
+
+
+def _has_unknown_script(lines: Sequence[Line]) -> bool:
+    # The icon before a short label is unread ink too, but little of it.
+    foreign = [line for line in lines if line.unread >= UNREAD and line.unread * line.length >= 2]
+    return 0 < _length(foreign) >= min(0.2 * _length(lines), 15)
+
+
+def _has_lost_letters(text: str) -> bool:
+    """One letter that is skipped between two that are read leaves no unread ink, and the confidence stays high."""
+    return any(len(sign.findall(text)) > 2 + 2 * len(unknown.findall(text)) for sign, unknown in _HALF_KNOWN)
+
+
+def _length(lines: Sequence[Line]) -> float:
+    return sum(line.length for line in lines if line.length >= SHORTEST_EVIDENCE)

@@ -14,7 +14,7 @@ from olmwatch.settings.schema import CpuSettings
 
 NAME = "cpu"
 MODEL = "PP-OCRv6-small"
-REVISION = 4  # Raise it when a change in this package changes the text, so that older results are not reused.
+REVISION = 5  # Raise it when a change in this package changes the text, so that older results are not reused.
 ATTEMPTS = 2
 
 

@@ -13,7 +13,7 @@ from olmwatch.engines.cpu.tiles import FAINTEST_INK
 SIZE = 1600
 THICKEST = 7
 SHORTEST = 35
-NARROWEST_CELL = 10
+NARROWEST_CELL = 6  # Between rules that were thickened by five. Less is a double rule.
 
 # The share of a grid that a rule must run through. Merged cells interrupt it.
 ACROSS = 0.5

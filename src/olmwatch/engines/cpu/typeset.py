@@ -7,6 +7,7 @@ from itertools import groupby, pairwise
 from statistics import median
 
 from olmwatch.engines.cpu.direction import has_leftward
+from olmwatch.engines.cpu.doubts import VIETNAMESE_TONES
 from olmwatch.engines.cpu.glyphs import Glyph
 from olmwatch.engines.cpu.lines import Line, is_wide
 
@@ -52,7 +53,7 @@ def line_of(run: Run) -> Line:
 
 def _words(run: Run) -> list[Run]:
     """pdfium misses the narrow spaces of a page that places each letter by itself."""
-    space = max(0, median(glyph.skip for glyph in run)) + SPACE
+    space = max(-SPACE / 4, median(glyph.skip for glyph in run)) + SPACE
     starts = [at for at, glyph in enumerate(run) if at and (glyph.after_space or _is_parted(run[at - 1], glyph, space))]
     return [run[start:stop] for start, stop in pairwise([0, *starts, len(run)])]
 
@@ -104,7 +105,12 @@ def samples_by_font(runs: Iterable[Run]) -> dict[int, list[Run]]:
 
 
 def agree(claimed: str, seen: str) -> bool:
-    return SequenceMatcher(None, _skeleton(claimed), _skeleton(seen), autojunk=False).ratio() >= AGREEMENT
+    """OCR may read a letter that it does not know as a plainer one, or skip it."""
+    return any(
+        SequenceMatcher(None, _skeleton(text), _skeleton(seen), autojunk=False).ratio() >= AGREEMENT
+        for text in (claimed, VIETNAMESE_TONES.sub("", claimed))
+        if text
+    )
 
 
 def _skeleton(text: str) -> str:
