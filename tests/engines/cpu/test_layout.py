@@ -175,3 +175,11 @@ def test_no_letter_is_lost_or_doubled_in_any_arrangement(lines):
     given_letters = "".join(each.text for each in lines)
 
     assert sorted(filter(str.isalnum, read(lines))) == sorted(filter(str.isalnum, given_letters))
+
+
+def test_a_table_under_two_columns_is_not_cut_along_their_gutter():
+    rows = [("Port", "In", "Out", "Dues"), ("Hull", "622", "194", "80.50"), ("Leith", "933", "291", "12.00")]
+    columns = column(HARBOUR, 0, 0) + column(ORCHARD, 200, 0)
+    under = max(each.bottom for each in columns) + 9
+
+    assert read(columns + table(rows, (0, 120, 220, 320), under)) == f"{HARBOUR}\n\n{ORCHARD}\n\n{as_rows(rows)}"

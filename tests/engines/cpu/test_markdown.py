@@ -233,3 +233,20 @@ def test_every_line_is_in_the_text_the_blocks_and_the_printed_lines(lines, grids
         return sorted(filter(str.isalnum, "".join(part.text for part in parts)))
 
     assert letters([result]) == letters(result.blocks) == letters(result.lines) == letters(lines)
+
+
+def test_an_address_above_a_bold_head_is_no_part_of_the_table():
+    address = table([("Harbour Trading", "3 March"), ("Quay Street", "Net 30")], (0, 300), 0)
+    head = [replace(each, stroke=1.7) for each in table([("Item", "Qty", "Amount")], (0, 200, 300), 38)]
+    items = table([("Oak table", "1", "450.00"), ("Chair", "4", "280.50")], (0, 200, 300), 54)
+
+    assert "\n\n| Item | Qty | Amount |\n|---|" in page(address + head + items + BODY).text
+
+
+def test_a_stamp_beside_a_script_that_cannot_be_read_is_still_a_margin():
+    unread = [replace(each, text="", confidence=0, unread=1).moved(-200, -300) for each in BODY]
+    stamp = replace(line("Downloaded from the library", -345, 0), turn=-90)
+
+    result = result_of(Sheet(Pose(600, 800), unread, [stamp]))
+
+    assert [(block.text, block.label) for block in result.blocks] == [(stamp.text, "page_footer")]

@@ -6,6 +6,7 @@ page then falls into what is above, left, right and below, and each part is trea
 
 from bisect import bisect
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from statistics import fmean
 
 from olmwatch.engines.cpu.lines import Line, Row, is_wide, rows_of, starts_item, usual_height
@@ -35,6 +36,8 @@ def _cut(lines: Sequence[Line]) -> list[list[Line]] | None:
     for x, beside in sorted(_gutters(lines), key=lambda gutter: -len(gutter[1])):
         body = _without_neighbours(_without_margins(beside, x), lines, x)
         if _are_columns(body, x):
+            if _are_columns(prose := _without_tables(body, x), x):
+                body = prose
             inside, top = set(body), min(line.middle for line in body)
             rest = [line for line in lines if line not in inside]
             above = [line for line in rest if line.middle <= top]
@@ -73,7 +76,7 @@ def _sides(lines: Sequence[Line], x: float) -> tuple[list[Line], list[Line]]:
 
 def _without_margins(beside: Sequence[Line], x: float) -> list[Line]:
     """Leave out what stands apart at the top or the bottom, and only happens not to cross the gutter."""
-    bands = _bands(beside)
+    bands = _bands(beside, BREAK)
     while len(bands) > 1 and _stands_apart(bands[-1], x):
         bands.pop()
     while len(bands) > 1 and _stands_apart(bands[0], x) and not _heads_columns(bands[0], bands[1], x):
@@ -94,8 +97,25 @@ def _without_neighbours(body: list[Line], lines: Sequence[Line], x: float) -> li
     return body
 
 
-def _bands(lines: Sequence[Line]) -> list[list[Line]]:
-    gap = BREAK * usual_height(lines)
+def _without_tables(body: Sequence[Line], x: float) -> list[Line]:
+    """The longest stretch clear of any table as wide as both columns, whose cells only happen to miss the gutter."""
+
+    def is_cells(row: Row) -> bool:
+        return all(_sides(row, x)) and len(row) > 2 and all(line.length < SHORTEST_PROSE for line in row[1:])
+
+    stretches: list[list[Line]] = [[]]
+    bands = map(rows_of, _bands(body, BREAK / 2))
+    for is_tabular, group in groupby(bands, key=lambda band: fmean(map(is_cells, band)) > 0.5):
+        rows = [row for band in group for row in band]
+        if is_tabular and len(rows) > 2:
+            stretches.append([])
+        else:
+            stretches[-1] += (line for row in rows for line in row)
+    return max(stretches, key=len)
+
+
+def _bands(lines: Sequence[Line], apart: float) -> list[list[Line]]:
+    gap = apart * usual_height(lines)
     bands: list[list[Line]] = []
     bottom = float("-inf")
     for line in sorted(lines, key=lambda line: line.top):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from olmwatch.engines.cpu.direction import facing_rightward
-from olmwatch.engines.cpu.doubts import believable, flags_for
+from olmwatch.engines.cpu.doubts import SHORTEST_EVIDENCE, UNREAD, believable, flags_for
 from olmwatch.engines.cpu.engine import MODEL, NAME
 from olmwatch.engines.cpu.gaps import parted_at_gutters
 from olmwatch.engines.cpu.grids import cells_in, parted_by_rules
@@ -21,8 +21,9 @@ from olmwatch.pages.margins import marked
 def result_of(sheet: Sheet, region: Box = WHOLE_PAGE) -> PageResult:
     pose, asides = sheet.pose, believable(sheet.asides)
     level = parted_at_gutters(parted_by_rules(believable(sheet.lines), sheet.grids))
-    seen = marked([pose.printed(line) for line in level + asides], pose.width / pose.height, region)
-    placed = [replace(line, printed=(printed,)) for line, printed in zip(level + asides, seen, strict=True)]
+    everything = [pose.printed(line) for line in level + asides + _illegible(sheet.lines)]
+    seen = marked(everything, pose.width / pose.height, region)
+    placed = [replace(line, printed=(printed,)) for line, printed in zip(level + asides, seen, strict=False)]
     paragraphs = _in_order(*facing_rightward(placed[: len(level)], sheet.grids), placed[len(level) :])
     texts = list(written(paragraphs))
     return PageResult(
@@ -34,6 +35,12 @@ def result_of(sheet: Sheet, region: Box = WHOLE_PAGE) -> PageResult:
         blocks=tuple(map(_block, paragraphs, texts)),
         lines=tuple(printed for paragraph in paragraphs for line in paragraph.lines for printed in line.printed),
     )
+
+
+def _illegible(lines: Iterable[Line]) -> list[Line]:
+    """Writing in an unknown script still shows where the body is. Without it, a stamp would pass for the body."""
+    unread = (line for line in lines if not line.text and line.unread >= UNREAD and line.length >= SHORTEST_EVIDENCE)
+    return [replace(line, text="\N{REPLACEMENT CHARACTER}" * round(2 * line.length)) for line in unread]
 
 
 def _in_order(level: Sequence[Line], grids: Sequence[Grid], asides: Sequence[Line]) -> list[Paragraph]:

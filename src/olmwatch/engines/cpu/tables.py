@@ -90,7 +90,7 @@ def _grown(passage: Passage, seed: int, free: range, most_lone: int) -> tuple[ra
         while index in free and abs(index - end) <= most_lone + 1:
             row, upper = _fitted(passage[index], columns), min(index, index - step)
             gap, spans = _gap(passage[upper], passage[upper + 1]), _spans(row, columns)
-            if step < 0 and _is_in_paragraph(passage, index, row):
+            if step < 0 and (_is_in_paragraph(passage, index, row) or _is_above_head(row, passage[end])):
                 break
             if gap > widest or (len(row) == 1 and starts_item(row[0].text) and not _column_of(row[0], columns)):
                 break
@@ -112,6 +112,12 @@ def _is_in_paragraph(passage: Passage, index: int, row: Row) -> bool:
     above = merged(passage[index - 1], " ")
     is_whole = any(line.left < row[0].right and line.right > row[1].left for line in passage[index - 1])
     return is_whole and above.text.count(" ") > 4 and _gap([above], row) < 0.4 * above.height
+
+
+def _is_above_head(row: Row, top: Row) -> bool:
+    """A table begins at its bold head, however well an invoice's address lines up with its columns."""
+    is_head = len(top) > 2 and not any(is_number(line.text) for line in top)
+    return is_head and len(row) < len(top) and _is_bolder([top], [[row]])
 
 
 def _fitted(row: Row, columns: Sequence[Span]) -> Row:
