@@ -26,7 +26,7 @@ def paragraph(y, text=PROSE, height=12):
     return [line(row, 70, y + height * index, height) for index, row in enumerate(textwrap.wrap(text, 90))]
 
 
-BODY = paragraph(150) + paragraph(560)
+BODY = paragraph(150, PROSE.capitalize()) + paragraph(560)
 
 
 def margins(lines, clockwise=0, **options):
@@ -75,6 +75,15 @@ def test_a_masthead_is_taken_only_from_a_page_that_has_a_title_besides():
     masthead = line("Harbour News", 70, 20, 18)
 
     assert list(margins([masthead, line("The pier reopens", 70, 90, 20), *BODY])) == ["Harbour News"]
+
+
+def test_a_lone_head_in_the_type_of_the_body_is_taken_if_it_cannot_be_a_title():
+    goes_on = paragraph(110) + paragraph(560)
+
+    assert margins([line("Annual report", 70, 70), *goes_on]) == {"Annual report": Margin.HEADER}
+    assert margins([line("Annual report", 460, 40), *BODY]) == {"Annual report": Margin.HEADER}
+    assert margins([line("Sehr geehrte Frau Berg,", 70, 70), *goes_on]) == {}
+    assert margins([line("3 March 2024", 460, 40), *BODY]) == {}
 
 
 def test_a_strip_has_no_margin_where_it_was_cut():

@@ -16,6 +16,7 @@ from olmwatch.model import WHOLE_PAGE, Box, Margin, PrintedLine
 # In fractions of the page, from its edge.
 BRINK = 0.06
 RIM = 0.08  # Next to no body text lies this far out.
+HEAD = 0.12  # A running head with no number lies no further in.
 REACH = 0.17  # No margin is wider.
 SIDE = 0.12
 
@@ -194,8 +195,19 @@ def _is_margin(band: _Band, margin: Margin, size: float, tallest: float) -> bool
         return far < RIM and (is_small or (band.gap > 1 and longest.height <= LARGER * size and last[-1:] != "."))
     if far < BRINK and tallest > max(1.15 * size, 0.75 * longest.height):
         return True  # A masthead: the page has a title of its own.
+    if len(lines) == 1 and band.is_outermost and longest.height <= LARGER * size and _is_no_title(longest, band):
+        return True
     # A lone line at the top, in the body's type, may well be the title.
     return far < RIM and len(rows) <= 2 and (is_small or (len(rows[0]) > 1 and longest.height <= LARGER * size))
+
+
+def _is_no_title(line: _Placed, band: _Band) -> bool:
+    """A title is not set against the right edge, as a date may be, nor in the middle of a sentence."""
+    if line.far < RIM and line.left > 0.5 and not any(map(str.isdecimal, line.text)):
+        return True
+    words = band.following[0].text.split()
+    goes_on = len(words) > 5 and words[0].islower() and words[0].rstrip(",;.").isalpha()
+    return goes_on and band.gap > 1 and line.far < HEAD and len(line.text) < 80 and line.text[-1:] not in ",:;."
 
 
 def _is_numbered(row: _Row, following: _Row) -> bool:
