@@ -19,6 +19,7 @@ from olmwatch.engines.cpu.recogniser import LINE_HEIGHT, Pixels, Reading
 
 SAMPLES = 5  # Lines read both ways up to tell which way is up.
 SAMPLE_LENGTH = 10  # In line heights.
+DECISIVE = 30  # A lead of so many letters is more than one line can give.
 SHAKY = 0.8  # A line of print with one letter as unsure as this gets a second reading.
 PARALLEL = 0.9  # The cosine of the widest angle between a line and the page that it belongs to.
 
@@ -40,6 +41,8 @@ def find_pose(picture: Pixels, quads: Sequence[Quad], networks: Networks) -> Pos
         sample = crops.start_of(quad if _heading(quad, slant) > 0 else crops.turned(quad, 2), SAMPLE_LENGTH)
         as_is += networks.read(crops.crop(picture, sample)).weight
         flipped += networks.read(crops.crop(picture, crops.turned(sample, 2))).weight
+        if abs(as_is - flipped) > DECISIVE:
+            break
     # Most pages are the right way up, and a script that cannot be read gives a little noise either way.
     upside_down = flipped > (1.2 * as_is + 2 if slant < 45 else as_is)
     return Pose(picture.shape[1], picture.shape[0], exact_slant(picture, quads, slant) + 180 * upside_down)
