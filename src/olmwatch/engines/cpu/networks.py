@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from rapidocr.ch_ppocr_det.utils import DBPostProcess
 
 from olmwatch.engines.cpu.engine import OtherRecogniser
+from olmwatch.engines.cpu.quantise import quantised, suits_this_cpu
 from olmwatch.engines.cpu.recogniser import Network, Pixels, Recogniser, bundled
 from olmwatch.engines.cpu.tiles import tiles
 
@@ -19,7 +20,8 @@ class Networks:
 
     def __init__(self, threads: int, other: OtherRecogniser | None) -> None:
         cv2.setNumThreads(1)
-        self._detector = Network(bundled("det"), threads)
+        # Not the recogniser: in integers it misreads one more word in 250 of a fax.
+        self._detector = Network(quantised(bundled("det")) if suits_this_cpu() else bundled("det"), threads)
         # RapidOCR's values, but that it stops at a thousand lines.
         self._trace = DBPostProcess(0.3, 0.5, max_candidates=10_000, unclip_ratio=1.6, use_dilation=True)
         self.read = Recogniser(other.path if other else None, other.alphabet if other else None, threads).read

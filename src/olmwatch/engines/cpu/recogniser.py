@@ -33,7 +33,7 @@ class Reading:
 class Network:
     """An ONNX file that takes one picture and gives one array."""
 
-    def __init__(self, path: Path, threads: int) -> None:
+    def __init__(self, model: Path | bytes, threads: int) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime
 
@@ -44,7 +44,7 @@ class Network:
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
         # A thread that spins while it waits uses up a cgroup's quota.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
 
     def __call__(self, picture: Pixels, least_width: int = 0) -> NDArray[np.float32]:
