@@ -9,13 +9,15 @@ from olmwatch.batch.run import Order, to_folder
 from olmwatch.lanes.choice import Chooser
 from olmwatch.settings import Settings
 from tests.support.documents import model_text, pdf_bytes, picture_bytes
-from tests.support.ray_cluster import is_alive, isolated
+from tests.support.ray_cluster import is_alive, isolated, summary_in
 from tests.support.s3_server import WRITER
 from tests.support.trees import zip_bytes
 from tests.support.waiting import until
 
 KEY = "key-of-the-model-server"
 PATIENCE = {"deadline": 400}  # Ray starts many Pythons, and other tests want the cores too.
+# Pages are held for as long as Ray takes, which must not be taken for a server in trouble.
+PATIENT_SERVER = {"stall_seconds": 1200, "reach_seconds": 400}
 HELD = range(20, 23)
 SOURCES = {
     "a.pdf": pdf_bytes(1, 2),
@@ -48,9 +50,11 @@ async def test_a_batch_outlives_a_node_and_its_driver_and_ends_as_a_local_one(
     for number in HELD:
         server.hold(number, 1)
     command = ["run", f"{bucket.url}/in", "--out", f"{bucket.url}/ray", "--server", server.url, "--api-key", KEY]
+    patient = {f"server__{name}": value for name, value in PATIENT_SERVER.items()}
 
     async def locally(out):
-        settings = Settings.model_validate({"server": {"urls": [server.url], "api_key": KEY}, "workers": 1})
+        served = {"urls": [server.url], "api_key": KEY, **PATIENT_SERVER}
+        settings = Settings.model_validate({"server": served, "workers": 1})
         return await to_folder(
             Order([f"{bucket.url}/in"], tmp_path / "local"),
             f"{bucket.url}/{out}",
@@ -59,20 +63,20 @@ async def test_a_batch_outlives_a_node_and_its_driver_and_ends_as_a_local_one(
             lambda _: contextlib.nullcontext(),
         )
 
-    first = on_ray(*command, "--ray-workers", "2")
+    first = on_ray(*command, "--ray-workers", "2", **patient)
     first.until(
         lambda: server.requests(HELD[0]) and "Progress: 5 of 8 documents" in first.log,
         "all that is not held",
         **PATIENCE,
     )
     other, doomed = sorted(nodes, key=lambda node: node.has_spooled(SOURCES[f"held/{HELD[0]}.pdf"]))
-    orphans = [child for actor in doomed.actors() for child in actor.children()]
+    orphans = doomed.offspring()
     doomed.kill()
     first.until(lambda: "has gone with its node" in first.log, "the loss to be noticed", **PATIENCE)
     for number in HELD[1:]:
         server.release(number, 1)
     first.until(lambda: first.log.count("Done: held/") == len(HELD) - 1, "the other node to take over", **PATIENCE)
-    until(lambda: orphans and not any(map(is_alive, orphans)), "the pool to end with its node")
+    until(lambda: orphans and not any(map(is_alive, orphans)), "the pool to end with its node", **PATIENCE)
 
     first.until(lambda: len(server.requests(HELD[0])) > 1, "the last one to be asked for again", **PATIENCE)
     workers = other.actors()
@@ -80,9 +84,9 @@ async def test_a_batch_outlives_a_node_and_its_driver_and_ends_as_a_local_one(
     until(lambda: workers and not any(map(is_alive, workers)), "workers to end with their driver", **PATIENCE)
     server.release(HELD[0], 1)
     before = len(server.requests())
-    second = on_ray(*command, "--json")
+    second = on_ray(*command, "--json", **patient)
     assert second.process.wait(PATIENCE["deadline"]) == 1, second.log
-    summary = json.loads(second.log[second.log.index("{\n") :])
+    summary = summary_in(second.log)
     # The archive is read again, since one of its members failed.
     assert {request.document for request in server.requests()[before:]} <= {HELD[0], 3, 4, 5}
     assert (summary["documents"], summary["already_done"], summary["pages"]) == (4, 5, 4)

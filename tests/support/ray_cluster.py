@@ -5,6 +5,8 @@ nothing but loopback, along with its drivers and their servers. A PID namespace 
 """
 
 import contextlib
+import itertools
+import json
 import os
 import secrets
 import shutil
@@ -28,6 +30,17 @@ IN_NAMESPACE = [
     *("setpriv", "--pdeathsig", "KILL", "unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"),
     *("env", f"{INSIDE}=1", "sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh"),
 ]
+# A busy machine must not look like a dead node. One that is dead refuses connections, and so is still known at once.
+PATIENT = {
+    "RAY_raylet_start_wait_time_s": "300",
+    "RAY_agent_register_timeout_ms": "300000",
+    "RAY_worker_register_timeout_seconds": "300",
+    "RAY_gcs_rpc_server_connect_timeout_s": "60",
+    "RAY_grpc_keepalive_timeout_ms": "300000",
+    "RAY_health_check_timeout_ms": "300000",
+    "RAY_health_check_period_ms": "1000",
+}
+STARTS = 3  # Tries for each node. Some of the deadlines for Ray's start cannot be set.
 
 
 def insist_on_loopback():
@@ -68,10 +81,9 @@ class Node:
                 command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
             )
 
-    def until_up(self):
+    def comes_up(self):
         until(lambda: self._process.poll() is not None or "Ray runtime started" in self._log.read_text(), "Ray", 300)
-        assert self._process.poll() is None, self._log.read_text()
-        return self
+        return self._process.poll() is None
 
     def processes(self):
         with contextlib.suppress(psutil.Error):
@@ -80,6 +92,14 @@ class Node:
 
     def actors(self):
         return [each for each in self.processes() if _title(each).startswith("ray::OlmwatchWorker")]
+
+    def offspring(self):
+        """What olmwatch's workers have started here."""
+        found = []
+        for actor in self.actors():
+            with contextlib.suppress(psutil.Error):
+                found += actor.children(recursive=True)
+        return found
 
     def has_spooled(self, content):
         """Whether a worker here has this document in hand."""
@@ -92,11 +112,12 @@ class Node:
 
     def kill(self, spare=()):
         """SIGKILL Ray's own processes, but for `spare`. What olmwatch has started there must end by itself."""
-        ours = [child for actor in self.actors() for child in actor.children(recursive=True)]
-        for process in self.processes() if self._process.poll() is None else ():
-            if process not in ours and process not in spare:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
+        spared = [*self.offspring(), *spare]
+        doomed = [each for each in self.processes() if each not in spared] if self._process.poll() is None else []
+        # All are stopped first, so that none lives to see another's end and to take its leave in good order.
+        for act, process in itertools.product((psutil.Process.suspend, psutil.Process.kill), doomed):
+            with contextlib.suppress(psutil.Error):
+                act(process)
         self._process.wait()
 
 
@@ -115,6 +136,7 @@ class Cluster:
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "AWS_EC2_METADATA_DISABLED": "true",
+            **PATIENT,
         }
 
     def __enter__(self):
@@ -154,9 +176,6 @@ class Cluster:
             "RAY_enable_worker_prestart": "0",
             "RAY_prestart_worker_first_driver": "0",
             "RAY_memory_monitor_refresh_ms": "0",  # The memory that other tests use is none of its business.
-            "RAY_raylet_start_wait_time_s": "300",
-            "RAY_agent_register_timeout_ms": "300000",
-            "RAY_worker_register_timeout_seconds": "300",
         }
         ports = 20_000 + 1000 * number
         command = [
@@ -165,8 +184,17 @@ class Cluster:
             *(f"--min-worker-port={ports}", f"--max-worker-port={ports + 999}", "--include-log-monitor=false", *flags),
         ]
         variables = {name: str(value) for name, value in (variables or {}).items()}
-        self.nodes.append(Node(command, env | variables, self.folder / f"node-{number}.log"))
-        return self.nodes[-1].until_up()  # One at a time, or two may choose the same name for their sockets.
+        log = self.folder / f"node-{number}.log"
+        for _ in range(STARTS):
+            self.nodes[number:] = [node := Node(command, env | variables, log)]
+            if node.comes_up():  # One at a time, or two may choose the same name for their sockets.
+                return node
+        raise AssertionError(log.read_text())
+
+
+def summary_in(log):
+    """What --json printed. Ray may write to the same console after it."""
+    return json.JSONDecoder().raw_decode(log, log.index("{\n"))[0]
 
 
 def is_alive(process):
