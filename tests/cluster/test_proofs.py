@@ -1,18 +1,19 @@
 """What a cluster does beyond test_story.py. Each test has a cluster of its own, and needs root."""
 
 import contextlib
-import json
+import os
 import signal
 import sys
 
 import psutil
 import pytest
+from loguru import logger
 
 from olmwatch import extras
 from olmwatch.workspace import index
 from tests.support.daemon import Program, environment, files
 from tests.support.documents import model_text, pdf_bytes, picture_bytes, scan_bytes
-from tests.support.ray_cluster import HEAD, insist_on_loopback, is_alive, isolated
+from tests.support.ray_cluster import HEAD, insist_on_loopback, is_alive, isolated, summary_in
 from tests.support.trees import plant, texts, zip_bytes
 from tests.support.waiting import until
 from tests.support.workspaces import by_source
@@ -24,10 +25,6 @@ SECONDS = 600
 def ended(program, status):
     assert program.process.wait(SECONDS) == status, program.log
     return program.log
-
-
-def summary_in(log):
-    return json.loads(log[log.index("{\n") :])
 
 
 def actor_of(request):
@@ -191,3 +188,36 @@ def test_what_would_spoil_the_work_is_told_before_it_starts(cluster, on_ray, mod
         server.kill()
         assert "nothing is listening" in ended(on_ray(*command, server__reach_seconds=1), 3)
     assert not server.requests()
+
+
+@isolated
+def test_relative_paths_are_the_drivers_but_no_python_in_its_folder_is_run(cluster, on_ray, model_server, tmp_path):
+    vllm = model_server(started=False)
+    cluster.start({"gpus": 1})
+    plant(tmp_path, {"in/a.pdf": pdf_bytes(1), "loguru.py": b"raise SystemExit('a file among the documents')"})
+    command = f"./{os.path.relpath(vllm.vllm_command[0], tmp_path)}"
+    log = ended(on_ray("run", "in", "--workspace", "ws", server__command=command, PYTHONSAFEPATH=1), 0)
+    assert "1 read, 0 already done, 0 failed" in log
+    assert list(texts(tmp_path / "ws/markdown").values()) == [model_text(1, 1)]
+
+
+@isolated
+def test_a_head_that_is_lost_before_the_work_begins_is_no_failed_document(cluster, on_ray, server, tmp_path):
+    (node,) = cluster.start({})
+    plant(tmp_path / "in", {"a.pdf": pdf_bytes(1)})
+    for process in node.processes():  # So that the driver gets no further than checking it.
+        process.suspend()
+    run = on_ray("run", "in", "--out", "out", "--server", server.url)
+    run.until(lambda: "Engine: " in run.log, deadline=SECONDS)
+    cluster.head.kill()
+    assert "the head of the Ray cluster has gone" in ended(run, 3)
+
+
+@isolated
+def test_a_ray_without_the_private_function_costs_only_a_warning(monkeypatch):
+    from olmwatch.cluster import runtime
+
+    monkeypatch.delattr("ray._private.utils.get_entrypoint_name")
+    logger.add((warnings := []).append, level="WARNING")
+    runtime.hide_command_line()
+    assert "may show this command line" in warnings[0]

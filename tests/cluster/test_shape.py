@@ -3,10 +3,12 @@
 import pytest
 
 from olmwatch.batch import session
+from olmwatch.batch.tally import Outcome
 from olmwatch.cli.ray_flags import RayFlags
 from olmwatch.cluster import joining, witness
 from olmwatch.cluster.shape import Node, Shape, shape_for, workers_wanted
 from olmwatch.cluster.wish import Wish
+from olmwatch.cluster.worker import Worker
 from olmwatch.errors import NoEngine, SettingsError
 from olmwatch.lanes.choice import Choice
 from olmwatch.meters import Meters
@@ -105,3 +107,12 @@ def test_the_tests_refuse_to_start_ray_outside_their_namespace():
 async def test_pools_follow_the_cpus_that_a_worker_was_given(tmp_path):
     async with session.opened(Settings(), Choice(None, [], ""), Meters(), tmp_path, cpus=1) as batch:
         assert (batch.works.pool.size, batch.reader.scheduler.lanes[0].limit) == (2, 1)
+
+
+async def test_figures_come_with_each_finished_parcel_since_the_worker_may_be_lost_next(tmp_path):
+    worker, meters = Worker([]), Meters()
+    async with session.opened(Settings(), Choice(None, [], ""), meters, tmp_path) as worker._session:
+        for tokens in (1, 2):
+            meters.tokens.labels("lane", "output").inc()
+            worker._link.say("finished", tokens, Outcome())
+            assert (await worker.listen()).pulse.tokens["output"] == tokens

@@ -14,7 +14,7 @@ from olmwatch.batch.tally import Outcome, Pulse, Summary, Tally
 from olmwatch.cluster.dispatch import Dispatch, Loss, Parcel
 from olmwatch.cluster.joining import Cluster
 from olmwatch.cluster.link import Answer, Question, Report, Topics
-from olmwatch.cluster.runtime import Actor, Gone, watch_head
+from olmwatch.cluster.runtime import Actor, Gone
 from olmwatch.cluster.shape import workers_wanted
 from olmwatch.cluster.worker import Brief
 from olmwatch.concurrency import task_group, wait
@@ -77,7 +77,6 @@ class Crew:
         """Raises NoEngine or SettingsError if no worker can do anything."""
         async with show(self._tally), task_group() as self._tasks:
             self._tasks.create_task(self._draw())
-            watch = self._tasks.create_task(watch_head())
             while self._is_drawing or self._dispatch.unfinished:
                 self._staff()
                 self._hand_out()
@@ -85,7 +84,6 @@ class Crew:
             for member in list(self._members):
                 self._dismiss(member)
             self._over.set()
-            watch.cancel()
         return self._tally.summary()
 
     @property

@@ -20,6 +20,7 @@ from olmwatch.cluster.shape import Node, Shape, on_cpus, shape_for
 from olmwatch.cluster.wish import Wish
 from olmwatch.cluster.witness import Witness
 from olmwatch.cluster.worker import Brief, Task
+from olmwatch.concurrency import task_group
 from olmwatch.disk.threads import in_thread
 from olmwatch.engines import catalogue
 from olmwatch.engines.cpu import CpuEngine
@@ -58,7 +59,7 @@ class Cluster:
     async def brief(self, task: Task, witnesses: Sequence[Witness], state: Path | None) -> Brief:
         """Raises SettingsError if a node does not see what the witnesses stand for."""
         environment = {name: os.environ[name] for name in PASSED_ON if name in os.environ}
-        brief = Brief(task, self.settings, environment, witnesses, state, self.shape.cpus)
+        brief = Brief(task, self.settings, environment, os.getcwd(), witnesses, state, self.shape.cpus)
         await _visit_all(self.nodes, functools.partial(worker.check, brief))
         return brief
 
@@ -88,7 +89,10 @@ async def joined(wish: Wish) -> AsyncIterator[None]:
             await asyncio.wait_for(in_thread(lambda: runtime.connect(wish.address)), JOIN_SECONDS)
         except TimeoutError:
             raise NoEngine(f"the Ray cluster at {wish.address} does not answer. See what `ray status` says") from None
-        yield
+        async with task_group() as tasks:  # From now on, since planning can take many minutes.
+            watch = tasks.create_task(runtime.watch_head())
+            yield
+            watch.cancel()
         await runtime.disconnect()
 
 

@@ -99,10 +99,12 @@ def _remote() -> _Remote:
 
 
 def connect(address: str) -> None:
-    """Blocks. `address` is `auto` or HOST:PORT, with neither of which Ray starts a cluster."""
+    """Blocks, and nothing else may run meanwhile. Ray starts no cluster with `auto`, nor with HOST:PORT."""
     hide_command_line()
     try:
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        # Ray puts the current folder first on the workers' sys.path, and it may hold anybody's files.
+        with contextlib.chdir("/"):
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, RuntimeError, ValueError, RayError) as error:
         raise NoEngine(f"cannot join the Ray cluster at {address}: {' '.join(str(error).split())}") from None
 

@@ -1,6 +1,7 @@
 """What runs on a node: the checks before any work, and a worker, which is one batch `Session` with its own lanes."""
 
 import asyncio
+import contextlib
 import os
 import time
 import traceback
@@ -56,6 +57,7 @@ class Brief:
     task: Task
     settings: Settings = field(repr=False)
     environment: dict[str, str] = field(repr=False)
+    folder: str  # The driver's, from which a relative --model or server.command is meant.
     witnesses: Sequence[Witness]
     state: Path | None
     cpus: int
@@ -104,11 +106,13 @@ class Worker:
         return self._report()
 
     def _report(self) -> Report:
-        pulse = None
-        if self._session and (time.monotonic() >= self._next_pulse or self._trouble):
+        pulse, questions = None, self._link.questions()
+        # The summary must count all that was finished, even if we are lost, or slow to stop, just afterwards.
+        is_due = time.monotonic() >= self._next_pulse or any(each.topic == "finished" for each in questions)
+        if self._session and (is_due or self._trouble):
             pulse, self._next_pulse = Pulse.of(self._session), time.monotonic() + BEAT / 2
         log = [self._log.popleft() for _ in range(len(self._log))]
-        return Report(self._link.questions(), log, pulse, self._trouble)
+        return Report(questions, log, pulse, self._trouble)
 
     def _note(self, message: "Message") -> None:
         level = message.record["level"].name
@@ -128,6 +132,8 @@ class Worker:
 
     async def _work(self, brief: Brief) -> None:
         await in_thread(lambda: check(brief))
+        with contextlib.suppress(OSError):  # Nodes need not have it.
+            await in_thread(lambda: os.chdir(brief.folder))
         # Ray's ids are those of the node's CUDA_VISIBLE_DEVICES, so they mean what --gpus would there.
         settings = (await brief.task.fitted(brief.settings)).model_copy(update={"gpus": self._gpus or None})
         meters = Meters()
