@@ -102,6 +102,7 @@ def test_a_workspace_loses_a_worker_is_interrupted_and_is_finished(cluster, on_r
     command = ["pipeline", "ws", "--markdown", "--server", server.url]
     first = on_ray(*command)
     first.until(lambda: server.requests(3) and (workspace / groups[0].done_flag).exists(), deadline=SECONDS)
+    first.until(lambda: not (workspace / groups[0].lock).exists(), "the driver to hear of it")
     node.actors()[0].kill()
     first.until(lambda: len(server.requests(3)) == 2, "the group to be taken up again", deadline=SECONDS)
     assert files(workspace / index.LOCKS) == [f"worker_{groups[1].hash}.lock"]
