@@ -1,6 +1,7 @@
 """The remedy for a missing extra fits the way in which olmwatch was installed."""
 
 import runpy
+import shlex
 import sys
 
 from olmwatch.extras import remedy
@@ -9,9 +10,10 @@ from tests.support.trees import plant
 
 def test_each_kind_of_install_is_told_what_works_for_it(tmp_path, pytestconfig):
     clone, prefix = pytestconfig.rootpath, tmp_path / "my venv"
-    assert remedy("s3", prefix, clone).endswith(f"{sys.executable} -m pip install '.[s3]'")
+    assert remedy("s3", prefix, clone).endswith(f"{shlex.quote(sys.executable)} -m pip install '.[s3]'")
     plant(prefix, {"synced": b""})
-    assert remedy("s3", prefix, clone).endswith(f"{clone}/scripts/bootstrap.py --venv '{prefix}' --extra s3")
+    command = ["python3", f"{clone}/scripts/bootstrap.py", "--venv", str(prefix), "--extra", "s3"]
+    assert shlex.split(remedy("s3", prefix, clone)) == ["Run:", *command]
     assert remedy("s3", prefix, tmp_path).endswith(f"scripts/bootstrap.py --no-editable --venv '{prefix}' --extra s3")
     plant(prefix, {"in-image": b""})
     assert remedy("s3", prefix, tmp_path).endswith("--build-arg EXTRAS=s3")
