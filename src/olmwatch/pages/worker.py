@@ -5,6 +5,7 @@ needs, and then (True, result) or (False, exception).
 """
 
 import ctypes
+import importlib
 import os
 import pickle
 import select
@@ -30,6 +31,12 @@ _idle_chores: list[Callable[[], None]] = []
 def when_idle(chore: Callable[[], None]) -> None:
     """Have this worker call `chore` once each time that it runs out of work, to let go of what it has cached."""
     _idle_chores.append(chore)
+
+
+def preload(*modules: str) -> None:
+    """A job that leaves the worker ready for others."""
+    for module in modules:
+        importlib.import_module(module)
 
 
 def serve(descriptor: int, parent: int) -> None:

@@ -64,6 +64,7 @@ async def watch(sources: Sources, settings: Settings, front: Front, systemd: Sys
                 group.create_task(
                     upkeep.keep_pruning(works.ledger, settings.keep_text_days, settings.keep_history_days)
                 )
+                group.create_task(upkeep.warm_up(works.pool, works.limits))
                 if hook is not None:
                     group.create_task(webhook.Webhook(hook, works.ledger, meters).run())
                 group.create_task(front(daemon, port))

@@ -1,15 +1,19 @@
 """The chores of a service that is left alone for months."""
 
 import asyncio
+import contextlib
 import os
 from pathlib import Path
 
 from loguru import logger
 
-from olmwatch.errors import Outage
+from olmwatch.errors import Outage, WorkerLost
 from olmwatch.lanes.choice import Choice
 from olmwatch.lanes.registry import Entry, Registry
 from olmwatch.ledger import DAY, Database, Ledger
+from olmwatch.pages.pool import WorkerPool
+from olmwatch.pages.worker import preload
+from olmwatch.settings import Limits
 
 
 async def open_ledger(state: Path) -> Database:
@@ -23,6 +27,13 @@ async def open_ledger(state: Path) -> Database:
                 logger.warning(f"Waiting: {outage}.")
             told = True
         await asyncio.sleep(1)
+
+
+async def warm_up(pool: WorkerPool, limits: Limits) -> None:
+    """Start a worker, which takes longer than reading a letter does. If that fails, the first document will tell."""
+    modules = ("olmwatch.pages.pdfs", "olmwatch.pages.survey", "olmwatch.checks.page")
+    with contextlib.suppress(Outage, WorkerLost):
+        await pool.run(preload, *modules, timeout=limits.page_seconds)
 
 
 async def keep_pruning(ledger: Ledger, text_days: float, history_days: float) -> None:
