@@ -25,14 +25,15 @@ def copy_and_hash(source: BinaryIO, into: Path, size: int) -> str:
         while size > 0 and (chunk := memoryview(source.read(min(size, 1 << 20)))):
             digest.update(chunk)
             with _spool_errors(into):
-                _check_room(into, size)
+                check_room(into, size)
                 size -= len(chunk)
                 while chunk:
                     chunk = chunk[target.write(chunk) :]
     return digest.hexdigest()
 
 
-def _check_room(file: Path, size: int) -> None:
+def check_room(file: Path, size: int) -> None:
+    """Raises the OSError of a full disk if so many more bytes would leave too little for the ledger."""
     disk = shutil.disk_usage(file)
     if disk.total and disk.free - size < min(LEDGERS_ROOM, disk.total // 2):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -184,7 +184,8 @@ async def _let_gather(response: aiohttp.ClientResponse, seconds: float) -> None:
             transport.resume_reading()
 
 
-def is_loopback(url: str) -> bool:
+def is_this_machine(url: str) -> bool:
+    """As a place to connect to, which 0.0.0.0 is too. So this must never decide who is let in."""
     host = (urlsplit(url).hostname or "").rstrip(".")
     try:
         address = ipaddress.ip_address(host)
@@ -196,7 +197,7 @@ def is_loopback(url: str) -> bool:
 def proxy_for(url: str) -> str | None:
     """The environment's proxy, but never for loopback: there it would mean the proxy's own machine."""
     parts = urlsplit(url)
-    if is_loopback(url) or urllib.request.proxy_bypass(parts.netloc):
+    if is_this_machine(url) or urllib.request.proxy_bypass(parts.netloc):
         return None
     proxy = urllib.request.getproxies().get(parts.scheme)
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy

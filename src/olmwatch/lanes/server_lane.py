@@ -10,7 +10,7 @@ from loguru import logger
 from olmwatch.concurrency import task_group, wait
 from olmwatch.engines.protocol import ChatReply, ChatRequest, Serving
 from olmwatch.errors import SettingsError
-from olmwatch.lanes.client import Client, Model, Refused, Unreachable, is_loopback
+from olmwatch.lanes.client import Client, Model, Refused, Unreachable, is_this_machine
 from olmwatch.lanes.failures import Failures
 from olmwatch.lanes.lane import Blame, Lane, LaneState, Setback
 from olmwatch.lanes.silence import Flight, Silence
@@ -195,7 +195,7 @@ class ServerLane(Lane[ChatRequest, ChatReply]):
 
     @property
     def _idle_interval(self) -> float:
-        return self._settings.poll_interval * (1 if is_loopback(self._client.url) else FAR_AWAY)
+        return self._settings.poll_interval * (1 if is_this_machine(self._client.url) else FAR_AWAY)
 
     async def _is_there(self, since: float, in_doubt: bool = True) -> bool:
         """As found by a probe that began after `since`. Requests that fail together share one."""

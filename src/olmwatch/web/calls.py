@@ -2,9 +2,6 @@
 
 import asyncio
 import contextlib
-import errno
-import os
-import shutil
 import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
@@ -20,7 +17,7 @@ from olmwatch import names
 from olmwatch.concurrency import task_group
 from olmwatch.disk.tree import outage
 from olmwatch.errors import DocumentError, WorkerLost
-from olmwatch.intake.copying import LEDGERS_ROOM
+from olmwatch.intake.copying import check_room
 from olmwatch.model import Reading
 from olmwatch.pages.kinds import Kind
 from olmwatch.service.reception.door import Reception
@@ -126,10 +123,7 @@ def impatient(request: Request) -> Request:
 async def _save(request: Request, into: Path) -> None:
     with into.open("wb") as file:
         async for chunk in impatient(request).stream():
-            disk = shutil.disk_usage(into)
-            # The file that is taken out of it needs as much again.
-            if disk.total and disk.free - file.tell() < min(LEDGERS_ROOM, disk.total // 2):
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            check_room(into, file.tell())  # The file that is taken out of it needs as much again.
             await asyncio.to_thread(file.write, chunk)
 
 
