@@ -73,7 +73,7 @@ def test_each_kind_of_bad_reply_is_retried_and_holds_up_no_other_document(watch,
 def test_honest_repetition_survives_and_blank_pages_never_reach_the_model(watch, server):
     table = "<table>\n" + "<tr>\n<td></td>\n<td>0.00</td>\n<td>0.00</td>\n<td></td>\n</tr>\n" * 60 + "</table>"
     server.say(1, 2, table)
-    daemon = watch("--server", server.url, olmocr__guided_decoding="true")
+    daemon = watch("--server", server.url, "--check", "off", olmocr__guided_decoding="true")
     daemon.drop("a.pdf", pdf_bytes(1, 3, blank=[1, 3]))
     daemon.drop("empty.pdf", pdf_bytes(2, 2, blank=[1, 2]))
     assert (daemon.text("a").strip(), flags(daemon, "a")) == (table, [[], [], []])

@@ -208,7 +208,7 @@ def stuck(lines: Sequence[str], seconds: float) -> Failure:
 def cannot_run(error: OSError) -> Failure:
     return Failure(
         Cause.PROGRAM if isinstance(error, FileNotFoundError | PermissionError | NotADirectoryError) else Cause.OTHER,
-        f"{error.filename or 'it'} cannot be run ({error.strerror}). Install olmwatch[gpu], or set server.command.",
+        f"{error.filename or 'it'} cannot be run ({error.strerror}). Install the gpu extra, or set server.command.",
     )
 
 
