@@ -18,9 +18,10 @@ def url():
 
 def test_a_stream_is_left_unread_only_among_others_and_for_a_small_part_of_its_time():
     assert client.nap(age=10, tokens=400, usual=20, others=0) == 0
-    assert client.nap(age=1, tokens=40, usual=20, others=200) == 0.4
-    assert client.nap(age=1, tokens=40, usual=2, others=200) == 0.04
-    assert client.nap(age=1, tokens=1000, usual=20, others=200) == 0.016
+    assert client.nap(age=1, tokens=40, usual=20, others=100) == 0.4
+    assert client.nap(age=1, tokens=40, usual=2, others=100) == 0.04
+    assert client.nap(age=1, tokens=40, usual=2, others=5000) == 0.1
+    assert client.nap(age=1, tokens=1000, usual=20, others=100) == 0.048
 
 
 async def test_replies_are_whole_when_their_streams_are_left_unread(url, monkeypatch):

@@ -19,8 +19,8 @@ from olmwatch.lanes.throttle import Load
 
 PATIENCE = aiohttp.ClientTimeout(total=10)  # For questions that cost the server nothing.
 UNHURRIED = aiohttp.ClientTimeout(total=None, sock_connect=10)  # The lane watches for silence.
-LONGEST_NAP = 0.5  # Seconds. See `nap`.
-MOST_UNREAD = 16  # Tokens, so that a loop is still cut in time.
+LONGEST_NAP = 1.0  # Seconds. See `nap`.
+MOST_UNREAD = 48  # Tokens, so that a loop is still cut in time.
 TRICKLE = 8 << 10  # Bytes. A read that brings more is worth its cost.
 
 
@@ -169,9 +169,11 @@ def nap(age: float, tokens: int, usual: float, others: int) -> float:
     """Seconds for which to leave a stream unread that has brought `tokens` in `age` seconds, and may last `usual`.
 
     A busy GPU sends thousands of tokens a second, and waking for each would take more CPU than all the rest. The end
-    of a reply is then seen late, but by no more than a fiftieth of the usual time, and not at all if it is alone.
+    of a reply is then seen late: not at all if it is alone, and else by no more than a fiftieth of the usual time. Only
+    among hundreds does that grow to a twentieth, and the server's queue keeps its slots full meanwhile.
     """
-    return min(MOST_UNREAD * age / tokens, max(age, usual) / 50, others * 0.008, LONGEST_NAP)
+    share = min(max(others / 8000, 1 / 50), 1 / 20)
+    return min(MOST_UNREAD * age / tokens, max(age, usual) * share, others * 0.008, LONGEST_NAP)
 
 
 async def _let_gather(response: aiohttp.ClientResponse, seconds: float) -> None:
