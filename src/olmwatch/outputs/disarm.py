@@ -67,11 +67,11 @@ class Disarmer:
         self._closing = -1  # Where a table is known to be closed.
         self._agreed = True  # Whether all viewers are sure to be at the same point, outside any HTML or code.
 
-    def pieces(self, text: str) -> list[Piece]:
+    def pieces(self, text: str) -> Iterator[Piece]:
         self._closing = -1
         if text.startswith(("---", "+++")):  # Front matter, to some.
             self._agreed = False
-        return list(self._blocks(text)) if _ANYTHING.search(text) else [text]
+        yield from self._blocks(text) if _ANYTHING.search(text) else [text]
 
     def _blocks(self, text: str) -> Iterator[Piece]:
         start = position = 0

@@ -15,17 +15,26 @@ from olmwatch.version import __version__
 
 
 def render(reading: Reading) -> bytes:
-    return json.dumps(document(reading), ensure_ascii=False).encode() + b"\n"  # One line, so that `cat` makes JSONL.
+    """One line, so that `cat` makes JSONL. The text goes in a page at a time: each whole copy of it is a large one."""
+    before, _, after = json.dumps(_without_text(reading), ensure_ascii=False).encode().partition(b'"text": "')
+    pages = (json.dumps(text, ensure_ascii=False)[1:-1].encode() for text in reading.page_texts())
+    return b"".join([before, b'"text": "', *pages, after, b"\n"])
 
 
 def document(reading: Reading) -> dict[str, Any]:
+    return _without_text(reading) | {"text": reading.text}
+
+
+def _without_text(reading: Reading) -> dict[str, Any]:
     pages, texts = reading.pages.values(), reading.page_texts()
-    text = "".join(texts)
+    digest = hashlib.sha1(usedforsecurity=False)
+    for text in texts:
+        digest.update(text.encode())
     spans = itertools.pairwise(itertools.accumulate(map(len, texts), initial=0))
     day = time.strftime("%Y-%m-%d", time.localtime(reading.arrived))
     return {
-        "id": hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest(),
-        "text": text,
+        "id": digest.hexdigest(),
+        "text": "",
         "source": "olmocr" if reading.engine == "olmocr" else "olmwatch",
         "added": day,
         "created": day,

@@ -33,12 +33,14 @@ def render(reading: Reading) -> bytes:
     return _joined(_parts(reading), {})
 
 
-def _parts(reading: Reading) -> list[str | Figure]:
-    """With each run of text in one piece."""
-    parts: list[str | Figure] = []
-    for is_text, run in itertools.groupby(_pieces(reading), lambda piece: isinstance(piece, str)):
-        pieces = list(run)
-        parts += ["".join(map(str, pieces))] if is_text else pieces
+def _parts(reading: Reading) -> list[bytearray | Figure]:
+    """With each run of text in one piece, and in UTF-8, which is a half or a quarter of the size."""
+    parts: list[bytearray | Figure] = [run := bytearray()]
+    for piece in _pieces(reading):
+        if isinstance(piece, str):
+            run += piece.encode()
+        else:
+            parts += [piece, run := bytearray()]
     return parts
 
 
@@ -66,8 +68,8 @@ def _pieces(reading: Reading) -> Iterator[str | Figure]:
         yield "\n\n" if text and number != numbers[-1] else ""
 
 
-def _joined(parts: Sequence[str | Figure], paths: Mapping[Figure, str]) -> bytes:
-    return "".join(part if isinstance(part, str) else _shown(part.mention, paths.get(part)) for part in parts).encode()
+def _joined(parts: Sequence[bytearray | Figure], paths: Mapping[Figure, str]) -> bytes:
+    return b"".join(_shown(p.mention, paths.get(p)).encode() if isinstance(p, Figure) else p for p in parts)
 
 
 def _shown(mention: Mention, path: str | None) -> str:

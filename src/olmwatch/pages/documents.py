@@ -10,7 +10,7 @@ from olmwatch.pages.worker import when_idle
 
 _MOST_OPEN = 4
 # pdfium keeps every object that it has parsed, scans included, until the document is closed.
-_MOST_USES = 200
+_MOST_USES = 100
 _MOST_BYTES = 16 << 20
 
 _Identity = tuple[int, int, int, int]
