@@ -2,43 +2,38 @@
 
 import functools
 import sys
+from collections.abc import Callable, Sequence
 
 from olmwatch.checks.compare import Comparison, disputes, reported
 from olmwatch.model import Dispute, Flag, PageRef, PageResult, PrintedLine
 from olmwatch.pages.artwork import Ink
-from olmwatch.pages.layer_lines import lines_of
+from olmwatch.pages.layer_lines import layer_lines, unpacked
 from olmwatch.pages.render import open_page
 
 _PASSED_OVER = 48  # Letters.
 
 
-def against_layer(ref: PageRef, text: str) -> tuple[Dispute, ...] | None:
+def against_layer(ref: PageRef, text: str, layer: bytes | None = None) -> tuple[Dispute, ...] | None:
     """None if the layer cannot judge the page. A partial one, or another program's OCR, can accuse but not clear it."""
-    with open_page(ref) as page:
-        if not (lines := lines_of(page, ref.region)):
-            return None
-        exact = all(line.confidence == 1 for line in lines)
-        comparison = Comparison(text, lines, exact=exact)
-        if comparison.is_in_another_script():  # Old fonts for Hindi or Greek pass their letters off as Latin ones.
-            return None
-        # Drawing costs more than all the rest, so it waits until the text is about to be accused.
-        ink = functools.cache(lambda: Ink(page, lines))
+    if not (lines := layer_lines(ref) if layer is None else unpacked(layer)):
+        return None
+    exact = all(line.confidence == 1 for line in lines)
+    comparison, ink = Comparison(text, lines, exact=exact), _ink_if_needed(ref, lines)
+    if comparison.is_in_another_script():  # Old fonts for Hindi or Greek pass their letters off as Latin ones.
+        return None
 
-        def room(before: PrintedLine | None, after: PrintedLine | None) -> int:
-            # OCR that passed over so much of a page is no witness to what is not on it.
-            is_patchy = not exact and 4 * ink().room(None, None) > sum(len(line.text) for line in lines)
-            return sys.maxsize if is_patchy else ink().room(before, after)
+    def room(before: PrintedLine | None, after: PrintedLine | None) -> int:
+        # OCR that passed over so much of a page is no witness to what is not on it.
+        is_patchy = not exact and 4 * ink().room(None, None) > sum(len(line.text) for line in lines)
+        return sys.maxsize if is_patchy else ink().room(before, after)
 
-        missing = comparison.missing(shows=lambda line: ink().shows(line))
-        found = reported(missing, comparison.not_on_page(room), comparison.numbers())
-        return found if found or (exact and not any(comparison.not_on_page())) else None
+    missing = comparison.missing(shows=lambda line: ink().shows(line))
+    found = reported(missing, comparison.not_on_page(room), comparison.numbers())
+    return found if found or (exact and not any(comparison.not_on_page())) else None
 
 
 def against_ocr(ref: PageRef, text: str, seen: PageResult) -> tuple[Dispute, ...]:
-    @functools.cache
-    def ink() -> Ink:
-        with open_page(ref) as page:
-            return Ink(page, seen.lines)
+    ink = _ink_if_needed(ref, seen.lines)
 
     def room(before: PrintedLine | None, after: PrintedLine | None) -> int:
         # It reads pictures too, so a logo excuses nothing. But it may pass over a line between two others.
@@ -49,3 +44,14 @@ def against_ocr(ref: PageRef, text: str, seen: PageResult) -> tuple[Dispute, ...
         return sys.maxsize if Flag.SCRIPT_NOT_READABLE in seen.flags else ink().room(None, None) + _PASSED_OVER
 
     return disputes(text, seen.lines, exact=False, room=room, unread=unread)
+
+
+def _ink_if_needed(ref: PageRef, lines: Sequence[PrintedLine]) -> Callable[[], Ink]:
+    """Drawing costs more than all the rest, so it waits until the text is about to be accused."""
+
+    @functools.cache
+    def ink() -> Ink:
+        with open_page(ref) as page:
+            return Ink(page, lines)
+
+    return ink

@@ -4,6 +4,7 @@ This runs for every page, so pdfium is asked about the two ends of each line, an
 """
 
 import ctypes
+import pickle
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ _LINE = re.compile(r"[^\s\x02\ufffe](?:[^\r\n\x02\ufffe]*[^\s\x02\ufffe])?")
 _SPACE = re.compile(r"\s+(?=\S)")
 _FROM_RIGHT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
 _TWO_UNITS = re.compile("[\U00010000-\U0010ffff]")
+_INTRICATE = 10_000  # Objects.
 _LONGEST_ROW = 500  # Characters.
 
 _Extent = tuple[float, float, float, float]  # Left, bottom, right and top.
@@ -54,6 +56,27 @@ def lines_of(page: pdfium.PdfPage, region: Box) -> tuple[PrintedLine, ...]:
     aspect = page.get_width() / page.get_height()
     lines = marked([line for line in drawn if line.text and lies_in(line, WHOLE_PAGE)], aspect)
     return lines if region == WHOLE_PAGE else tuple(line for line in lines if lies_in(line, region))
+
+
+def packed_lines(page: pdfium.PdfPage, region: Box) -> bytes | None:
+    """`lines_of`, for the daemon to hold until the page is checked. Empty if there are none.
+
+    None for a page so intricate that its text is better left to a job whose loss costs only the check.
+    """
+    if raw.FPDFPage_CountObjects(page) > _INTRICATE:
+        return None
+    rows = [
+        (line.text, *line.bottom_left, *line.bottom_right, *line.top_left, line.confidence, line.margin)
+        for line in lines_of(page, region)
+    ]
+    return pickle.dumps(rows) if rows else b""
+
+
+def unpacked(lines: bytes) -> tuple[PrintedLine, ...]:
+    return tuple(
+        PrintedLine(text, Point(a, b), Point(c, d), Point(e, f), (), confidence, margin)
+        for text, a, b, c, d, e, f, confidence, margin in (pickle.loads(lines) if lines else ())
+    )
 
 
 def every_line(page: pdfium.PdfPage) -> list[PrintedLine]:

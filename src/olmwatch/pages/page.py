@@ -11,7 +11,7 @@ from olmwatch.settings.schema import Limits, Renderer
 
 T = TypeVar("T")
 
-_survey: Callable[[PageRef, int | None], tuple[list[Box], bytes | None]] = ByName("olmwatch.pages.survey:survey")
+_survey: Callable[..., tuple[list[Box], bytes | None, bytes | None]] = ByName("olmwatch.pages.survey:survey")
 _PNG: dict[Renderer, Callable[[PageRef, int, int], bytes]] = {
     "pdfium": ByName("olmwatch.pages.png:page_png"),
     "poppler": ByName("olmwatch.pages.poppler:page_png"),
@@ -22,8 +22,11 @@ _text_layer: Callable[[PageRef], str] = ByName("olmwatch.pages.text_layer:text_l
 class Page:
     """A page, or a strip of a long one. Its methods raise PageUnreadable if it cannot be drawn."""
 
-    def __init__(self, pool: WorkerPool, ref: PageRef, limits: Limits) -> None:
+    def __init__(self, pool: WorkerPool, ref: PageRef, limits: Limits, with_layer: bool = False) -> None:
+        """`with_layer` has `split` take the text layer too, which spares a check the loading of the page's fonts."""
         self.ref = ref
+        self.layer: bytes | None = None  # See `layer_lines.packed_lines`.
+        self._with_layer = with_layer
         self._pool = pool
         self._limits = limits
         self._last_png: dict[tuple[int, int, Renderer], bytes] = {}
@@ -33,7 +36,7 @@ class Page:
 
         With a `picture_size`, the first `png()` of that size of an ordinary page costs nothing more.
         """
-        regions, png = await self.run(_survey, picture_size)
+        regions, png, self.layer = await self.run(_survey, picture_size, self._with_layer)
         if regions != [self.ref.region]:
             return [Page(self._pool, replace(self.ref, region=region), self._limits) for region in regions]
         if picture_size and png:
@@ -46,6 +49,9 @@ class Page:
         if key not in self._last_png:
             self._last_png = {key: await self.run(_PNG[renderer], longest, rotation % 360)}
         return self._last_png[key]
+
+    def forget_picture(self) -> None:
+        self._last_png = {}
 
     async def text_layer(self) -> str:
         """The PDF's own text, or "" if it has none or its characters are visibly garbage."""

@@ -28,7 +28,8 @@ def usable_memory(root: Path = Path("/")) -> int:
 def private_memory(pid: int) -> int:
     """The bytes of RAM that a process holds, not counting mapped files. 0 once it has gone."""
     try:
-        _, resident, shared, *_ = Path(f"/proc/{pid}/statm").read_text().split()
+        with open(f"/proc/{pid}/statm", "rb", buffering=0) as file:  # After each job, so as cheaply as can be.
+            _, resident, shared, *_ = file.read(256).split()
     except OSError:
         return 0
     return (int(resident) - int(shared)) * os.sysconf("SC_PAGE_SIZE")

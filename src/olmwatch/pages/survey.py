@@ -1,5 +1,6 @@
 """The first look at a page: is it blank, ordinary or long? Worker side."""
 
+import contextlib
 from itertools import pairwise
 
 import numpy as np
@@ -8,6 +9,7 @@ import pypdfium2 as pdfium
 from olmwatch.errors import PageUnreadable
 from olmwatch.model import WHOLE_PAGE, Box, PageRef
 from olmwatch.pages.blank import JUDGING_SIZE, Pixels, is_blank, is_plainly_written, is_uniform
+from olmwatch.pages.layer_lines import packed_lines
 from olmwatch.pages.png import encode
 from olmwatch.pages.render import as_image, draw_pixels, open_page
 from olmwatch.pages.strips import cuts, strip_count
@@ -16,20 +18,22 @@ _LONGEST_OVERVIEW = 32_000
 _BAND = 256  # Rows.
 
 
-def survey(ref: PageRef, picture_size: int | None) -> tuple[list[Box], bytes | None]:
-    """The regions that hold something to read; and, if that is all of it and a size is given, its PNG."""
+def survey(ref: PageRef, picture_size: int | None, with_layer: bool) -> tuple[list[Box], bytes | None, bytes | None]:
+    """The regions that hold something to read; if that is all of it and a size is given, its PNG; and its layer."""
     with open_page(ref) as page:
-        count = strip_count(*page.get_size()) if ref.region == WHOLE_PAGE else 1
+        count, png = strip_count(*page.get_size()) if ref.region == WHOLE_PAGE else 1, None
         if count > 1:
             regions = _strips(page, count)
         else:
             picture = draw_pixels(page, ref.region, picture_size or JUDGING_SIZE)
-            if _shows_something(page, ref.region, picture):
-                return [ref.region], encode(picture) if picture_size else None
-            regions = []
+            regions = [ref.region] if _shows_something(page, ref.region, picture) else []
+            png = encode(picture) if regions and picture_size else None
         if not regions and _has_broken_picture(page):
             raise PageUnreadable(f"page {ref.number} holds a picture that is damaged")
-        return regions, None
+        with contextlib.suppress(pdfium.PdfiumError):
+            if regions and with_layer:
+                return regions, png, packed_lines(page, ref.region)
+        return regions, png, None
 
 
 def _shows_something(page: pdfium.PdfPage, region: Box, picture: Pixels) -> bool:

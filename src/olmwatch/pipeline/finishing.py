@@ -21,7 +21,7 @@ from olmwatch.pipeline.reader import NOBODY, TEXT_LAYER
 Lines = Sequence[PrintedLine]
 
 _layer_lines: Callable[[PageRef], Lines] = ByName("olmwatch.pages.layer_lines:layer_lines")
-_against_layer: Callable[[PageRef, str], tuple[Dispute, ...] | None] = ByName("olmwatch.checks.page:against_layer")
+_against_layer: Callable[..., tuple[Dispute, ...] | None] = ByName("olmwatch.checks.page:against_layer")
 _against_ocr: Callable[[PageRef, str, PageResult], tuple[Dispute, ...]] = ByName("olmwatch.checks.page:against_ocr")
 _needs_layer: Callable[[PageRef, str], bool] = ByName("olmwatch.outputs.pdf.existing:needs_layer")
 _restored: Callable[[str, Lines], str] = ByName("olmwatch.pipeline.margins:restored")
@@ -64,7 +64,8 @@ class Finishing:
         return replace(result, text=await self._page.compute(_restored, result.text, await self._printed()))
 
     async def _checked(self, result: PageResult) -> PageResult:
-        disputes, witness = await self._page.run(_against_layer, result.text), TEXT_LAYER
+        layer, witness = self._page.layer, TEXT_LAYER
+        disputes = None if layer == b"" else await self._page.run(_against_layer, result.text, layer)
         if disputes is None and self._finish.check == "full":
             seen, witness = await self._seen_by_ocr(), cpu.NAME
             disputes = await self._page.run(_against_ocr, result.text, seen)

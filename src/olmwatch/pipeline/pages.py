@@ -57,7 +57,7 @@ class PageReading:
             await self._write(lambda: pages.forget_finished(self._record.token))
             known = self._known(self._reader)
             for number in sorted(known.keys() & numbers):
-                self._add(number, known.pop(number), "reused")
+                self._add(self._page(number), known.pop(number), "reused")
             # Again if it stopped for a reason that the pages then in flight took away.
             while (unread := [number for number in numbers if number not in self._results]) and not self._should_stop:
                 await self._read(unread)
@@ -91,27 +91,29 @@ class PageReading:
                 group.create_task(self._read_one(number)).add_done_callback(lambda _: window.leave(ticket))
 
     async def _read_one(self, number: int) -> None:
-        result = await self._read_with(self._reader, number)
-        self._add(number, result, outcome(result))
+        will_be_checked = self._document.door.finish.check != "off" and self._reader is not self._works.readers.embedded
+        result = await self._read_with(self._reader, page := self._page(number, with_layer=will_be_checked))
+        page.forget_picture()
+        self._add(page, result, outcome(result))
 
-    async def _read_with(self, reader: AnyReader, number: int) -> PageResult:
-        page = self._page(number)
+    async def _read_with(self, reader: AnyReader, page: Page) -> PageResult:
         result = await self._works.patience.until(
             self._document, lambda: reader.read(page, self._job.ticket, self._record.name)
         )
-        await self._store(self._recipe(reader), number, result)
+        await self._store(self._recipe(reader), page.ref.number, result)
         return result
 
-    def _add(self, number: int, result: PageResult, how: str) -> None:
-        self._results[number] = result
+    def _add(self, page: Page, result: PageResult, how: str) -> None:
+        self._results[page.ref.number] = result
         self._undrawable += outcome(result) == "unreadable"
-        self._finishing.create_task(self._finish(number, how))
+        self._finishing.create_task(self._finish(page, how))
         self._job.pages_finishing += 1
         self._job.backlog.review()
 
-    async def _finish(self, number: int, how: str) -> None:
-        works, as_read = self._works, self._results[number]
-        finishing = Finishing(self._page(number), self._document.door, lambda: self._second_reading(number))
+    async def _finish(self, page: Page, how: str) -> None:
+        works, number = self._works, page.ref.number
+        as_read = self._results[number]
+        finishing = Finishing(page, self._document.door, lambda: self._second_reading(number))
         async with self._finishers:
             with works.meters.stage_seconds.labels("finish").time():
                 result = await works.patience.until(self._document, lambda: finishing.of(as_read))
@@ -136,7 +138,7 @@ class PageReading:
         try:
             if self._document.origin.gone:
                 raise Withdrawn(TAKEN_OUT)
-            return await self._read_with(embedded, number)
+            return await self._read_with(embedded, self._page(number))
         finally:
             embedded.scheduler.window.leave(ticket)
 
@@ -153,8 +155,8 @@ class PageReading:
         circle = self._document.door.circle
         return f"{reader.engine.recipe} for {circle}" if circle else reader.engine.recipe
 
-    def _page(self, number: int) -> Page:
-        return Page(self._works.pool, self._prepared.ref(number), self._works.limits)
+    def _page(self, number: int, with_layer: bool = False) -> Page:
+        return Page(self._works.pool, self._prepared.ref(number), self._works.limits, with_layer)
 
     async def _store(self, recipe: str, number: int, result: PageResult) -> None:
         await self._write(
