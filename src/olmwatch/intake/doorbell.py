@@ -26,6 +26,13 @@ EVENTS = [
     events.EventsLostEvent,
 ]
 
+# After a file is moved out, as each of ours is, watchdog holds back all events for half a second, in case the move has
+# another half. The kernel queues the two together. A watchdog without this module only makes us that much slower.
+with contextlib.suppress(ImportError):
+    from watchdog.observers.inotify_move_event_grouper import InotifyMoveEventGrouper
+
+    InotifyMoveEventGrouper.delay = 0.02
+
 
 class Doorbell(events.FileSystemEventHandler):
     def __init__(self, inbox: Path, ignore: Ignore) -> None:
