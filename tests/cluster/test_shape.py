@@ -106,7 +106,7 @@ def test_the_tests_refuse_to_start_ray_outside_their_namespace():
 
 async def test_pools_follow_the_cpus_that_a_worker_was_given(tmp_path):
     async with session.opened(Settings(), Choice(None, [], ""), Meters(), tmp_path, cpus=1) as batch:
-        assert (batch.works.pool.size, batch.reader.scheduler.lanes[0].limit) == (2, 1)
+        assert (batch.works.pool.size, batch.reader.scheduler.lanes[0].limit) == (1, 1)
 
 
 async def test_figures_come_with_each_finished_parcel_since_the_worker_may_be_lost_next(tmp_path):

@@ -192,3 +192,17 @@ def test_the_daemon_side_imports_no_decoder():
     code = "import sys, olmwatch.pages.page, olmwatch.pages.prepare, olmwatch.pages.sniff; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"numpy", "PIL", "pypdfium2", "cv2", "pikepdf", "img2pdf"} & set(modules)
+
+
+async def test_a_spare_stands_in_for_a_worker_that_hangs_and_for_as_long(monkeypatch, tmp_path):
+    monkeypatch.setattr("olmwatch.pages.pool.OVERDUE_SECONDS", 0.05)
+    async with WorkerPool(1, memory=None, spares=1) as pool:
+        for turn in "ab":
+            hanging = asyncio.create_task(pool.run(jobs.wait_for, tmp_path / turn, timeout=DEADLINE))
+            await asyncio.sleep(0)
+            assert await pool.run(abs, -1, timeout=DEADLINE) == 1
+            assert not hanging.done()
+            (tmp_path / turn).touch()
+            await hanging
+        monkeypatch.setattr("olmwatch.pages.pool.OVERDUE_SECONDS", DEADLINE)
+        assert len(set(await asyncio.gather(*(pool.run(os.getpid, timeout=DEADLINE) for _ in range(4))))) == 1

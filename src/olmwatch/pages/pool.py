@@ -10,8 +10,8 @@ import pkgutil
 import signal
 import socket
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -25,6 +25,7 @@ from olmwatch.pages.worker import HEADER
 T = TypeVar("T")
 
 _PROGRAM = "import sys; from olmwatch.pages.worker import serve; serve(*map(int, sys.argv[1:]))"
+OVERDUE_SECONDS = 3.0  # Longer than any sound page takes to draw.
 _START_SECONDS = 300.0
 _WEIGH_SECONDS = 0.05
 # The pool is the parallelism. Left alone, OpenBLAS starts a spinning thread for every core in every worker.
@@ -53,10 +54,11 @@ class ByName:
 
 
 class WorkerPool:
-    """Up to `size` workers, each of which may hold `memory` bytes of RAM."""
+    """Up to `size` workers, each of which may hold `memory` bytes of RAM. `spares` more stand in for overdue ones."""
 
-    def __init__(self, size: int, *, memory: int | None) -> None:
+    def __init__(self, size: int, *, memory: int | None, spares: int = 0) -> None:
         self.size = size
+        self._spares = spares
         self._memory = memory
         self._slots = asyncio.Semaphore(size)
         self._idle: list[_Worker] = []
@@ -79,7 +81,7 @@ class WorkerPool:
         Raises WorkerLost if the call crashes or takes too much time or memory, and Outage if no worker can be started.
         """
         job = pickle.dumps((fn, args))
-        async with self._slots:
+        async with self._slot():
             worker = await self._hand_over(job)
             reply = await worker.finish(timeout, self._memory)
             self._idle.append(worker)
@@ -98,6 +100,28 @@ class WorkerPool:
         except WorkerLost as loss:
             logger.debug("Trying again, because {}", loss)
             return await self.run(fn, *args, timeout=timeout)
+
+    @asynccontextmanager
+    async def _slot(self) -> AsyncIterator[None]:
+        """A job that is overdue passes its slot on, if there is a spare to take it."""
+        passed_on = False
+
+        def pass_on() -> None:
+            nonlocal passed_on
+            if self._spares:
+                self._spares, passed_on = self._spares - 1, True
+                self._slots.release()
+
+        await self._slots.acquire()
+        timer = asyncio.get_running_loop().call_later(OVERDUE_SECONDS, pass_on)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            if passed_on:
+                self._spares += 1
+            else:
+                self._slots.release()
 
     async def _hand_over(self, job: bytes) -> "_Worker":
         failed_starts = 0

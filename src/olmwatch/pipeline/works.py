@@ -42,8 +42,12 @@ class Works:
         self.namer = Namer(ledger)
         self.patience = Patience()
         self.pace = Pace()
-        # One more than there are cores, so that a file that hangs its worker leaves the others at full strength.
-        self.pool = WorkerPool(settings.workers or min(cpus + 1, MOST_WORKERS), memory=self.limits.worker_memory)
+        # The spare is so that a file that hangs its worker leaves the others at full strength.
+        self.pool = WorkerPool(
+            settings.workers or min(cpus, MOST_WORKERS),
+            memory=self.limits.worker_memory,
+            spares=int(not settings.workers),
+        )
         self.readers = Readers(settings, choices, meters, cpus)
         self._content_locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
