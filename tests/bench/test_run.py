@@ -130,8 +130,12 @@ def test_a_case_that_is_killed_hangs_or_is_interrupted_leaves_no_process(tmp_pat
         ]
     """)
     server.hold(1, 1)
+    env, in_the_background = (
+        environment(tmp_path / "home", **LEAN),
+        ["sh", "-c", 'trap "" INT; exec "$@"', "-", *OLMWATCH],
+    )
     flags = ["--manifest=bench.toml", "--input=a.pdf", f"--server={server.url}", "--output=report.json"]
-    programs.append(bench := Program(tmp_path, ["bench", "run", *flags], environment(tmp_path / "home", **LEAN)))
+    programs.append(bench := Program(tmp_path, ["bench", "run", *flags], env, in_the_background))
     bench.launch().until(lambda: server.requests(1), "the first case to be at work")
     (guard,) = psutil.Process(bench.process.pid).children()
     seen = [guard, *guard.children(recursive=True)]

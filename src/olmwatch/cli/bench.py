@@ -72,7 +72,8 @@ def run(
         manifest, Overrides(reading.sources("run"), case or (), inputs or (), tests or (), max_pages, method)
     )
     logs.set_up(cases[0].settings.log)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGINT):  # As our other commands do, even where a shell's & ignores SIGINT.
+        signal.signal(number, signal.default_int_handler)
     finished = running.run(cases, running.Keeping(output, save_outputs, [layout] if layout else list(LAYOUTS)))
     typer.echo(finished.report.as_json().rstrip() if as_json else tables.markdown(finished.report))
     if finished.interrupted:
