@@ -11,18 +11,23 @@ import subprocess
 import sys
 import time
 import urllib.request
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import hold_memory
 import psutil
 from PIL import Image
 from sampler import fetch, wait_until
 
+from olmwatch.lanes.gpu_plan import VLLM_DEFAULT_SHARES
+from olmwatch.lanes.gpus import find_gpus
 from olmwatch.lanes.vllm import find_vllm
 from olmwatch.lanes.vllm.process import free_port
 from olmwatch.settings import ServerSettings
+from olmwatch.settings.schema import GIB
 
 TWIN_FLAGS = ("--load-format", "dummy", "--middleware", "twin_replies.Replies")
 # What `vllm_server_task` of olmocr 0.4.27 passes, less --disable-log-requests, which is vLLM's default and has gone.
@@ -49,6 +54,10 @@ class Setup:
         path = os.pathsep.join(filter(None, [str(Path(__file__).resolve().parent), os.environ.get("PYTHONPATH")]))
         private = {"VLLM_NO_USAGE_STATS": "1", "HF_HUB_OFFLINE": "1", "AWS_EC2_METADATA_DISABLED": "true"}
         return os.environ | private | {"PYTHONPATH": path, "TWIN_STATE": str(self.scratch)}
+
+    @property
+    def only_this_gpu(self) -> dict[str, str]:
+        return {"CUDA_VISIBLE_DEVICES": str(self.gpu), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 
 class Program:
@@ -162,10 +171,8 @@ class Pipeline:
         port = free_port()
         self.server, self._setup = f"http://127.0.0.1:{port}", setup
         command = [*vllm, "serve", setup.twin, "--host", "127.0.0.1", "--port", port, *OLMOCR_FLAGS, *TWIN_FLAGS]
-        variables = {
+        variables = setup.only_this_gpu | {
             "OMP_NUM_THREADS": "1",  # As olmocr sets it.
-            "CUDA_VISIBLE_DEVICES": str(setup.gpu),
-            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
             "PATH": os.pathsep.join([os.path.dirname(vllm[0]), os.environ["PATH"]]),  # As if its venv were active.
         }
         self.program = Program("pipeline-vllm", command, setup, variables)
@@ -184,6 +191,18 @@ class Pipeline:
             client.stop()
             raise
         return client
+
+
+@contextmanager
+def smaller_card(gib: int, setup: Setup) -> Iterator[dict[str, float]]:
+    """Leave only so much of the GPU's memory free. Yields the settings that give vLLM its usual share of that."""
+    holder = Program(f"card-{gib}", [sys.executable, hold_memory.__file__, gib * GIB], setup, setup.only_this_gpu)
+    try:
+        holder.wait_until(lambda: hold_memory.HELD in holder.log.read_text(), "the GPU's memory to be taken")
+        (memory,) = (gpu.usable_memory for gpu in find_gpus() if gpu.index == setup.gpu)
+        yield {"gpu_memory_utilization": int(max(VLLM_DEFAULT_SHARES) * gib) * GIB / memory}
+    finally:
+        holder.stop()
 
 
 def warm_up(server: str) -> float:

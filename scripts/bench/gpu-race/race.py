@@ -6,7 +6,7 @@
   pipeline        olmocr.pipeline reads the backlog, from a vLLM with olmocr's flags
   olmwatch        olmwatch reads the same files, and two letters are dropped meanwhile
   concurrency=N   the same with server.max_concurrency = N, as a client of olmwatch's vLLM
-  memory=GIB      the same with a vLLM that may take only this much of the GPU's memory
+  card=GIB        the same on a smaller card: another process holds the rest of the GPU's memory
   restart         vLLM's engine is killed, and olmwatch brings it back
 
 Without trials, it runs the first two. A trial may name its own number of pages, as in concurrency=64:400. OLMWATCH_*
@@ -21,20 +21,18 @@ import signal
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from backlog import Pages
-from contenders import Olmwatch, Pipeline, Setup, warm_up
+from contenders import Olmwatch, Pipeline, Setup, smaller_card, warm_up
 from sampler import Sampler, read_gpu
 from twin import make_twin
 from twin_replies import LETTERS, TURNS
 
-from olmwatch.lanes.gpus import find_gpus
 from olmwatch.settings import Settings
-from olmwatch.settings.schema import GIB
 
-TRIAL = re.compile(r"(pipeline|olmwatch|restart|concurrency=(?P<limit>\d+)|memory=(?P<gib>\d+))(?::(?P<pages>\d+))?")
+TRIAL = re.compile(r"(pipeline|olmwatch|restart|concurrency=(?P<limit>\d+)|card=(?P<gib>\d+))(?::(?P<pages>\d+))?")
 LETTERS_AT = (0.4, 0.7)  # Shares of the backlog that have reached the server.
 SETTLE = Settings.model_fields["settle"].default
 COLUMNS = (
@@ -50,6 +48,7 @@ class Race:
         self._setup, self._pages = setup, pages
         self._up: Olmwatch | Pipeline | None = None
         self._kind: tuple[bool, str | None] | None = None  # Of what is up: whether it is olmocr's, and its GiB.
+        self._running = ExitStack()
         self._trials = 0
         self._backlogs: dict[int, list[Path]] = {}
 
@@ -77,20 +76,17 @@ class Race:
             client.program.stop()
 
     def close(self) -> None:
-        if self._up:
-            self._up.program.stop()
+        self._running.close()
         self._up = self._kind = None
 
     def _start(self, is_pipeline: bool, gib: str | None) -> dict[str, object]:
         if self._kind == (is_pipeline, gib):
             return {}
         self.close()
-        began, settings = time.monotonic(), {}
-        if gib:
-            (memory,) = (gpu.usable_memory for gpu in find_gpus() if gpu.index == self._setup.gpu)
-            settings["gpu_memory_utilization"] = int(gib) * GIB / memory
-        name = f"olmwatch-{self._trials}"
+        settings = self._running.enter_context(smaller_card(int(gib), self._setup)) if gib else {}
+        began, name = time.monotonic(), f"olmwatch-{self._trials}"
         self._up = Pipeline(self._setup) if is_pipeline else Olmwatch(name, self._setup, **settings)
+        self._running.callback(self._up.program.stop)
         self._kind = is_pipeline, gib
         return self._wait_for_vllm(began)
 
