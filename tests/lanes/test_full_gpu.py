@@ -31,6 +31,24 @@ def test_a_letter_behind_a_backlog_starts_at_once_and_is_read_within_25_seconds(
     assert SETTLING + letter.read <= 25
 
 
+@pytest.mark.parametrize(("ceiling", "pages", "second"), [(32, 150, 10), (64, 300, 15), (80, 200, 9)])
+def test_a_letter_does_not_wait_for_the_first_files_of_a_backlog_though_they_are_small_too(ceiling, pages, second):
+    """In these three cases, a real H100 gave the first token only once the first 16 files had all been sent."""
+    outcome = simulate(H100_TUNED, pages, letters_at=[second], each=10, own=True, max_concurrency=ceiling)
+    assert outcome.letters[0].first_token <= 3
+
+
+def test_several_letters_that_come_together_all_start_at_once():
+    async def first_tokens():
+        async with Site(H100_TUNED, own=True) as site:
+            backlog = asyncio.create_task(site.backlog(1000))
+            letters = await asyncio.gather(*(site.letter(45, place=place) for place in range(1, 6)))
+            await backlog
+            return [letter.first_token for letter in letters]
+
+    assert max(run_virtually(first_tokens())) <= 3
+
+
 def test_a_letter_every_20_seconds_costs_the_backlog_less_than_a_sixth():
     busy = simulate(H100_TUNED, 1000, letters_at=range(20, 130, 20), own=True)
     assert busy.rate >= 5 / 6 * 1.25 * OLMOCR_PIPELINE

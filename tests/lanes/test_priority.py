@@ -1,9 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from olmwatch.lanes.priority import OLDEST_SHARE, PriorityQueue, Ticket
+from olmwatch.lanes.priority import OLDEST_SHARE, PriorityQueue, Size, Ticket
 
-LARGE, SMALL = (0, 2), (0, 0)
+LARGE, SMALL = (0, Size.LARGE), (0, Size.SMALL)
 
 
 def anything(*_):

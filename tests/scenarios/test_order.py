@@ -11,20 +11,20 @@ pytestmark = pytest.mark.slow
 LETTER = 9999
 
 
-@pytest.mark.parametrize(("documents", "pages"), [(1, 2000), (80, 25), (600, 1)])
+@pytest.mark.parametrize(("documents", "pages"), [(1, 2000), (80, 25), (600, 1), (16, 10)])
 def test_a_letter_overtakes_any_kind_of_backlog(watch, model_server, documents, pages):
     server = model_server(slots=4, seconds=0.3)
     daemon = watch("--server", server.url, started=False)
     for number in range(documents):
         daemon.drop(f"archive/{number}.pdf", pdf_bytes(number, pages))
-    daemon.start().until(lambda: len(server.requests()) > 24)
+    daemon.start().until(lambda: len(server.requests()) > 24)  # That takes over a second, so the letter comes alone.
     daemon.drop("letter.pdf", pdf_bytes(LETTER))
     daemon.until(lambda: server.requests(LETTER) or daemon.documents().get("letter.pdf", {}).get("pages"))
     opened = time.time()
     daemon.text("letter")
     [letter] = server.requests(LETTER)
     assert sum(opened < request.arrived < letter.arrived for request in server.requests()) <= 12
-    assert len(server.requests()) < 300
+    assert len(server.requests()) < min(300, documents * pages)
 
 
 def test_documents_finish_one_after_another_oldest_first(watch, model_server):

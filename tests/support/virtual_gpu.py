@@ -19,11 +19,11 @@ from olmwatch.engines import olmocr
 from olmwatch.engines.protocol import ChatReply, ChatRequest
 from olmwatch.lanes import chat_format
 from olmwatch.lanes.client import ListedModel, read_delay
-from olmwatch.lanes.priority import Ticket
+from olmwatch.lanes.priority import Size, Ticket
 from olmwatch.lanes.scheduler import PageRequests, Scheduler
 from olmwatch.lanes.server_lane import ServerLane
 from olmwatch.meters import Meters
-from olmwatch.pipeline.backlog import BULK_FILES, SMALL_PAGES, Size
+from olmwatch.pipeline.backlog import SMALL_PAGES, size_in_a_row
 from olmwatch.settings import ServerSettings
 from tests.support.model_server.gpu import Gpu, Sequence
 from tests.support.model_server.wire import gpu_metrics
@@ -154,14 +154,14 @@ class Site:
         began, lengths = _now(), itertools.cycle(lengths)
         async with task_group() as group:
             for number in range(pages // each):
-                size = Size.LARGE if each > SMALL_PAGES else Size.SMALL if number < BULK_FILES else Size.IN_BULK
+                size = Size.LARGE if each > SMALL_PAGES else size_in_a_row(number + 1)
                 ticket = Ticket((0, size), next(self._ages))
                 group.create_task(self._document(ticket, list(itertools.islice(lengths, each))))
         return pages / (_now() - began)
 
-    async def letter(self, after, lengths=(900,)):
+    async def letter(self, after, lengths=(900,), place=1):
         await asyncio.sleep(after)
-        began, ticket = _now(), Ticket((0, Size.SMALL), next(self._ages))
+        began, ticket = _now(), Ticket((0, size_in_a_row(place)), next(self._ages))
         await self._document(ticket, lengths)
         return Letter(self._client.first_tokens[f"{ticket.age}/0"] - began, _now() - began)
 

@@ -6,6 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -13,16 +14,29 @@ T = TypeVar("T")
 OLDEST_SHARE = 4  # The oldest document gets one part in this many, whatever overtakes it. So nothing starves.
 
 
+class Size(IntEnum):
+    """How large a job a document is taken to be. At equal priority, the lower value goes first."""
+
+    SMALL = 0
+    ONE_OF_SEVERAL = 1  # It is small, but came right after another file. Together they can be minutes of work.
+    LARGE_BUT_AWAITED = 2
+    IN_BULK = 3
+    LARGE = 4
+
+
 class Ticket(NamedTuple):
     """A document's place in every queue. A smaller ticket is more urgent."""
 
-    rank: tuple[int, int]
+    rank: tuple[int, Size]  # First its priority, negated.
     age: int  # Order of arrival.
 
     @property
     def is_small(self) -> bool:
-        """The rank is a priority and then a class of size, of which 0 is a few pages that came alone."""
-        return self.rank[1] == 0
+        return self.rank[1] <= Size.ONE_OF_SEVERAL
+
+    def overtakes(self, other: "Ticket") -> bool:
+        """Whether this is a small document that has arrived behind a larger job, and goes ahead of it."""
+        return self.is_small and other.age < self.age and other.rank > self.rank and other.rank[1] > self.rank[1]
 
 
 @dataclass(slots=True)

@@ -9,17 +9,16 @@ import itertools
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from dataclasses import dataclass, field
-from enum import IntEnum
 from typing import Any
 
 from olmwatch.concurrency import task_group, wait
 from olmwatch.document import Document, Source, State, Withdrawn
-from olmwatch.lanes.priority import PageWindow, PriorityQueue, Ticket, ahead_of
+from olmwatch.lanes.priority import PageWindow, PriorityQueue, Size, Ticket, ahead_of
 from olmwatch.settings import Limits
 
 SMALL_PAGES = 10
 SMALL_BYTES = 128 << 20  # Until its pages have been counted, any file up to this size may be small.
-BULK_FILES = 16  # Files beyond so many, each within a second of the last, are a bulk job however small each is.
+BULK_FILES = 16  # Files beyond so many in a row are a bulk job, however small each is.
 MOST_OPENING = 4  # Documents that are copied and opened at once.
 TOP_PRIORITY = 1 << 63  # No inbox's priority is this high.
 
@@ -28,16 +27,12 @@ EngineProblem = Callable[[], str | None]  # Says why an engine is down, if it is
 _ages = itertools.count()  # Shared by all backlogs, since they compete for the same lanes.
 
 
-class Size(IntEnum):
-    """How large a job a document is taken to be. At equal priority, the lower value goes first."""
-
-    SMALL = 0
-    LARGE_BUT_AWAITED = 1
-    IN_BULK = 2
-    LARGE = 3
+def size_in_a_row(place: int) -> Size:
+    """For a small file, by its place among files that each came within a second of the last. The first is 1."""
+    return Size.SMALL if place == 1 else Size.ONE_OF_SEVERAL if place <= BULK_FILES else Size.IN_BULK
 
 
-def rank(source: Source, size: Size) -> tuple[int, int]:
+def rank(source: Source, size: Size) -> tuple[int, Size]:
     """Lower goes first. An awaited document leads, unless it is so large that it would hold up a scanned letter."""
     priority = source.options.inbox.priority if source.options.inbox else 0
     if source.options.scheduling != "awaited":
@@ -177,12 +172,13 @@ class Backlog:
             self._changed.set()
 
     def _guess_size(self, document: Document) -> Size:
-        now = time.monotonic()
-        self._in_a_row = self._in_a_row + 1 if now - self._last_added < 1 else 1
-        self._last_added = now
+        if not document.parent:  # Or no file would seem to come alone while a folder of mails is being opened.
+            now = time.monotonic()
+            self._in_a_row = self._in_a_row + 1 if now - self._last_added < 1 else 1
+            self._last_added = now
         if document.source.options.scheduling == "in-order" or document.size > SMALL_BYTES:
             return Size.LARGE
-        return Size.SMALL if self._in_a_row <= BULK_FILES and not document.parent else Size.IN_BULK
+        return Size.IN_BULK if document.parent else size_in_a_row(self._in_a_row)
 
     def counted(self, item: BacklogItem, pages: int, may_be_demoted: bool) -> None:
         """Rank a document by its pages, now that they are known. Raises Demoted if that costs it its turn."""
@@ -248,8 +244,8 @@ class Backlog:
             return True
         if len(working) >= self._limits.active_documents:
             return False
-        # A child's bytes are counted with its parent's, and one small document at a time may go over the limit.
-        is_first_small = ticket.rank[1] == Size.SMALL and all(
+        # A child's bytes are counted with its parent's, and one small document of a rank may go over the limit.
+        is_first_small = ticket.is_small and all(
             o.ticket.rank > ticket.rank for o in working if not o.document.has_children
         )
         spooled = sum(other.document.size for other in working if not other.document.parent)

@@ -18,11 +18,11 @@ from olmwatch.concurrency import task_group
 from olmwatch.document import Document, Origin, Source
 from olmwatch.errors import PageError
 from olmwatch.filetypes.prepared import Prepared
-from olmwatch.lanes.priority import Ticket
+from olmwatch.lanes.priority import Size, Ticket
 from olmwatch.ledger import Record
 from olmwatch.ledger.deliveries import Delivery, Revision
 from olmwatch.model import Doubt, PageResult, Reading
-from olmwatch.pipeline.backlog import Backlog, BacklogItem, Size, rank
+from olmwatch.pipeline.backlog import Backlog, BacklogItem, rank
 from olmwatch.pipeline.context import PipelineContext
 from olmwatch.pipeline.document_run import DocumentRun
 from olmwatch.pipeline.readers import AnyReader
