@@ -175,7 +175,9 @@ def test_the_users_own_share_is_left_alone_and_must_be_free():
     assert plan([card(0, free=20)], gpu_memory_utilization=0.5).groups == [GpuGroup(("0",))]
     greedy = plan([card(0, free=20)], gpu_memory_utilization=0.9)
     assert greedy.busy
-    assert "server.gpu_memory_utilization = 0.9" in greedy.notes[0]
+    assert "0.9 in server.gpu_memory_utilization" in greedy.notes[0]
+    overruled = plan([card(0, free=20)], gpu_memory_utilization=0.5, extra_args="--gpu-memory-utilization 0.9")
+    assert "0.9 in server.extra_args" in overruled.notes[0]
 
 
 def test_a_gpu_that_does_not_report_its_memory_is_used():

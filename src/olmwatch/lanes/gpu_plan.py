@@ -1,5 +1,6 @@
 """Which GPUs each vLLM gets, what share of their memory, and why the others are passed over."""
 
+import argparse
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -93,6 +94,17 @@ def plan_gpus(
     return replace(plan, unfit=unfit, obstacles=obstacles, noted=noted)
 
 
+def asked_share(settings: ServerSettings) -> float | None:
+    """The share of a GPU's memory that the user gives vLLM, if any. server.extra_args has the last word on it."""
+    parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
+    parser.add_argument("--gpu-memory-utilization", dest="share", type=float, default=0)
+    try:
+        share: float = parser.parse_known_args([arg.replace("_", "-") for arg in settings.extra_args])[0].share
+    except argparse.ArgumentError:
+        share = 0  # vLLM will refuse it, and its message is reported.
+    return share if 0 < share <= 1 else settings.gpu_memory_utilization
+
+
 def other_engine(gpus: Sequence[Gpu]) -> str:
     """Advice for GPUs that cannot run the model: the engines that would suit one of them."""
     suited = [
@@ -181,8 +193,9 @@ def _too_small(gpu: Gpu, serving: Serving) -> str | None:
 def _too_full(gpu: Gpu, settings: ServerSettings, serving: Serving) -> str | None:
     if gpu.usable_memory is None or gpu.free_memory is None:
         return None
-    if share := settings.gpu_memory_utilization:
-        needed, asker = share * gpu.usable_memory, f"server.gpu_memory_utilization = {share} asks for"
+    if share := asked_share(settings):
+        key = "gpu_memory_utilization" if share == settings.gpu_memory_utilization else "extra_args"
+        needed, asker = share * gpu.usable_memory, f"the share of {share} in server.{key} asks for"
     else:
         needed, asker = serving.memory_needed + CONTEXT, "the model needs"
     if gpu.free_memory >= needed:
@@ -191,7 +204,7 @@ def _too_full(gpu: Gpu, settings: ServerSettings, serving: Serving) -> str | Non
 
 
 def _to_make_room(gpu: Gpu, settings: ServerSettings, serving: Serving) -> str:
-    if settings.gpu_memory_utilization or (gpu.free_memory or 0) < NEARLY * serving.memory_needed:
+    if asked_share(settings) or (gpu.free_memory or 0) < NEARLY * serving.memory_needed:
         return "nvidia-smi shows what is using it"
     return "Close what nvidia-smi shows on it, such as a desktop, or try it in --gpus with a lower server.max_model_len"
 
@@ -211,7 +224,7 @@ def _grouped(
         members = gpus[start : start + size]
         known = [gpu for gpu in members if isinstance(gpu, Gpu)]
         shares = (_share_of(gpu, serving.memory_needed) for gpu in known)
-        share = None if settings.gpu_memory_utilization else min(filter(None, shares), default=None)
+        share = None if asked_share(settings) else min(filter(None, shares), default=None)
         has_bfloat16 = all(gpu.has_bfloat16 for gpu in known)
         memory = min(filter(None, (gpu.usable_memory for gpu in known)), default=None)
         plan.groups.append(GpuGroup(_ids(members), share, has_bfloat16, memory, lanes=whole // size))

@@ -173,6 +173,10 @@ def flags(gib=79.2, cards=1, cores=16, ram=128, vllm=(0, 26, 0), serving=OLMOCR,
         ({"gib": 23.6, "cores": 4, "ram": 16}, [None, "128", "4096", None]),
         ({"gib": 11.7}, [None, "16", "2048", "10372"]),
         ({"gpu_memory_utilization": 0.139}, ["4", "16", "2048", "10372"]),
+        ({"extra_args": "-O3 --seed 1 --gpu_memory_utilization=0.139 --x"}, ["4", "16", "2048", "10372"]),
+        ({"gpu_memory_utilization": 0.139, "extra_args": "--gpu-mem 0.9"}, ["4", "1024", "8192", None]),
+        ({"extra_args": "--gpu-memory-utilization 90%"}, ["4", "1024", "8192", None]),
+        ({"extra_args": "--gpu-memory-utilization nan"}, ["4", "1024", "8192", None]),
     ],
 )
 def test_vllm_is_sized_by_the_card_the_host_and_the_lanes(machine, sizes):

@@ -34,6 +34,7 @@ async def test_a_gpu_that_cannot_run_the_model_is_not_tried_again(vllm, supervis
 async def test_a_failed_start_is_tried_again_without_the_flags_that_are_only_for_speed(
     vllm, supervise, monkeypatch, log
 ):
+    monkeypatch.setattr(supervisor, "FIRST_PAUSE_SECONDS", 0)
     monkeypatch.setattr(command, "usable_cpus", lambda: 16)
     monkeypatch.setattr(command, "usable_memory", lambda: 128 << 30)
     vllm.set(startup_failure="RuntimeError: Process ApiServer_1 died", count=1)
@@ -42,6 +43,13 @@ async def test_a_failed_start_is_tried_again_without_the_flags_that_are_only_for
     assert ["--api-server-count" in launch.argv for launch in vllm.launches()] == [True, False]
     assert "--allowed-origins" in vllm.launches()[1].argv
     assert "Trying vLLM without --api-server-count" in log["WARNING"][0]
+
+    # The fault may have passed, so the flags get one more try. After a second failure they cost no further start.
+    vllm.set(startup_failure="RuntimeError: Process ApiServer_1 died", count=1)
+    for _ in range(2):
+        server.restart("it was hung.")
+        await eventually(lambda: server.state is LaneState.READY)
+    assert ["--api-server-count" in launch.argv for launch in vllm.launches()[2:]] == [True, False, False]
 
 
 async def test_the_stage_of_a_start_is_shown_until_vllm_is_ready(vllm, supervise, log):

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from olmwatch.engines.protocol import PageDemand, Serving
-from olmwatch.lanes.gpu_plan import VLLM_DEFAULT_SHARES, GpuGroup
+from olmwatch.lanes.gpu_plan import VLLM_DEFAULT_SHARES, GpuGroup, asked_share
 from olmwatch.settings.schema import GIB, ServerSettings
 from olmwatch.vllm_builds import installed_version, why_not_pinned
 from olmwatch.wording import count
@@ -192,7 +192,7 @@ def choose_flags(settings: ServerSettings, serving: Serving, gpus: GpuGroup, hos
             VllmFlag("--mm-processor-kwargs", largest, "no memory is set aside for a larger picture than we send")
         )
     if serving.page and gpus.memory:
-        share = settings.gpu_memory_utilization or gpus.memory_utilization or VLLM_DEFAULT_SHARES[0]
+        share = asked_share(settings) or gpus.memory_utilization or VLLM_DEFAULT_SHARES[0]
         memory = int(share * gpus.memory * settings.tensor_parallel_size)
         flags += _for_memory(serving, serving.page, memory)
         if host.vllm and host.vllm >= COMPILES_ENCODER and memory >= ROOMY:

@@ -59,6 +59,7 @@ class Supervisor:
     _log: ServerLog | None = None
     _on_one_gpu: bool = False
     _plain: bool = False  # A start with the optional flags has failed.
+    _has_run_plain: bool = False
     _given_up: bool = False
     _offline: bool = False  # This start was kept from the hub, because the model seemed to be cached.
     _needs_hub: bool = False  # The last such start lacked a file after all.
@@ -180,6 +181,8 @@ class Supervisor:
         log.lines.clear()  # Errors that it logged while loading are not the cause of a later failure.
         self._ready_at = time.monotonic()
         self.problem, self.failed_starts, self.hopeless = None, 0, False
+        if self._plain and not self._has_run_plain:  # The fault may pass, so the next start tries the flags once more.
+            self._plain, self._has_run_plain = False, True
         logger.info(f"{self.name}: vLLM is ready at {self.url}, after {self._ready_at - started_at:.0f} s.")
         self._enter(LaneState.READY)
         return await until_unhealthy(self._port, self.settings)
