@@ -2,7 +2,8 @@
 
 Method: one H100 with 16 cores; vLLM 0.26.0 without FlashInfer; a model of olmOCR 2's shape with random weights; real
 pages, with replies of the lengths in virtual_gpu.LENGTHS. vLLM's metrics were read once a second, in one run of each
-case. Times count from the last reading before any request was running. The model's costs were fitted to these runs.
+case. Times count from the last reading before any request was running. The model's costs were fitted to these runs,
+but not to those of `test_runs_on_another_host_are_predicted`, which are trials of scripts/bench/gpu-race.
 """
 
 import itertools
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.support.model_server.gpu import CARD_24_GB, H100, H100_TUNED, Gpu, Sequence
-from tests.support.virtual_gpu import LENGTHS, PROMPT
+from tests.support.virtual_gpu import LENGTHS, PROMPT, simulate
 
 
 class Reading(NamedTuple):
@@ -66,6 +67,21 @@ def test_with_four_front_ends_prefill_stalls_decoding_and_then_the_cache_overflo
     assert [when(readings, pages) for pages in (1, 250, 500, 750)] + [len(readings)] == near([41, 74, 101, 116, 133])
     assert next(second for second, reading in enumerate(readings) if reading.cache > 0.995) == near(74)
     assert min(reading.running for reading in readings[74:95]) == near(471)
+
+
+@pytest.mark.parametrize(
+    ("profile", "pages", "ceiling", "seconds"),
+    [
+        pytest.param(H100_TUNED, 1000, 512, 117.5, id="no-letters"),
+        pytest.param(H100_TUNED, 300, 64, 55.6, id="concurrency=64"),
+        pytest.param(H100_TUNED, 150, 32, 41.7, id="concurrency=32"),
+        pytest.param(replace(H100, cache_tokens=212_032, slots=128, batch_tokens=4096), 200, 512, 40.2, id="card=24"),
+        pytest.param(replace(H100, cache_tokens=15_102, slots=16, batch_tokens=2048), 40, 512, 40.7, id="card=12"),
+    ],
+)
+def test_runs_on_another_host_are_predicted(profile, pages, ceiling, seconds):
+    settling = 2
+    assert settling + pages / simulate(profile, pages, each=10, own=True, max_concurrency=ceiling).rate == near(seconds)
 
 
 @pytest.mark.parametrize(("by_priority", "order"), [(False, [0, 1, 2]), (True, [0, 2, 1])])

@@ -12,7 +12,7 @@ import pytest
 from tests.support.model_server.gpu import CARD_24_GB, H100, H100_TUNED
 from tests.support.virtual_gpu import LENGTHS, Site, run_virtually, simulate
 
-OLMOCR_PIPELINE = 6.02  # Pages a second on a real H100, over 1,000 pages of the same lengths.
+OLMOCR_PIPELINE = 6.02  # Pages a second for 1,000 such pages, on the host whose runs the model was fitted to.
 SETTLING = 2.0
 
 

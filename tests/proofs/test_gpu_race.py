@@ -25,10 +25,12 @@ def test_both_contenders_are_given_replies_of_the_same_lengths(tmp_path):
         tmp_path / "home", server__command=f"{sys.executable} -P {twin_vllm.__file__}", **nvml.machine({})
     )
     options = ["--pages", "10", "--twin", tmp_path, "--out", tmp_path, "--patience", "120"]
-    subprocess.run([sys.executable, RACE, tmp_path, "pipeline", "olmwatch", "restart", *options], env=env, check=True)
-    theirs, ours, restart = map(json.loads, (tmp_path / "trials.jsonl").read_text().splitlines())
+    trials = ["pipeline", "olmwatch", "no-letters", "restart"]
+    subprocess.run([sys.executable, RACE, tmp_path, *trials, *options], env=env, check=True)
+    theirs, ours, no_letters, restart = map(json.loads, (tmp_path / "trials.jsonl").read_text().splitlines())
     assert (theirs["finished"], ours["finished"], len(ours["delivered"])) == (10, 12, 2)
     assert ours["tokens out"] == theirs["tokens out"] + 2 * 900
+    assert no_letters["tokens out"] == theirs["tokens out"]
     assert "ready" in restart["stages"]
 
 

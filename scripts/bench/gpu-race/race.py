@@ -5,8 +5,9 @@
 
   pipeline        olmocr.pipeline reads the backlog, from a vLLM with olmocr's flags
   olmwatch        olmwatch reads the same files, and two letters are dropped meanwhile
-  concurrency=N   the same with server.max_concurrency = N, as a client of olmwatch's vLLM
-  card=GIB        the same on a smaller card: another process holds the rest of the GPU's memory
+  no-letters      the same without letters, which hold the backlog back
+  concurrency=N   olmwatch with server.max_concurrency = N, as a client of olmwatch's vLLM
+  card=GIB        olmwatch on a smaller card: another process holds the rest of the GPU's memory
   restart         vLLM's engine is killed, and olmwatch brings it back
 
 Without trials, it runs the first two. A trial may name its own number of pages, as in concurrency=64:400. OLMWATCH_*
@@ -32,7 +33,9 @@ from twin_replies import LETTERS, TURNS
 
 from olmwatch.settings import Settings
 
-TRIAL = re.compile(r"(pipeline|olmwatch|restart|concurrency=(?P<limit>\d+)|card=(?P<gib>\d+))(?::(?P<pages>\d+))?")
+TRIAL = re.compile(
+    r"(pipeline|olmwatch|no-letters|restart|concurrency=(?P<limit>\d+)|card=(?P<gib>\d+))(?::(?P<pages>\d+))?"
+)
 LETTERS_AT = (0.4, 0.7)  # Shares of the backlog that have reached the server.
 SETTLE = Settings.model_fields["settle"].default
 COLUMNS = (
@@ -67,11 +70,11 @@ class Race:
         if asked[1] == "pipeline":
             return start | self._time_pipeline(files, size)
         if not asked["limit"]:
-            return start | self._time_olmwatch(self._up, files, size)
+            return start | self._time_olmwatch(self._up, files, size, () if asked[1] == "no-letters" else LETTERS_AT)
         client = Olmwatch(f"client-{self._trials}", self._setup, self._up.server, max_concurrency=asked["limit"])
         try:
             client.wait_until_ready()
-            return start | self._time_olmwatch(client, files, size)
+            return start | self._time_olmwatch(client, files, size, LETTERS_AT)
         finally:
             client.program.stop()
 
@@ -107,11 +110,13 @@ class Race:
         client.stop()
         return sampler.summary(size) | {"series": sampler.rows}
 
-    def _time_olmwatch(self, olmwatch: Olmwatch, files: list[Path], size: int) -> dict[str, object]:
+    def _time_olmwatch(
+        self, olmwatch: Olmwatch, files: list[Path], size: int, letters_at: tuple[float, ...]
+    ) -> dict[str, object]:
         scratch = self._setup.scratch
         folder = shutil.copytree(files[0].parent, scratch / f"trial-{self._trials}")
         letters = {
-            at: self._pages.write_letter(scratch / f"{folder.name}-letter-{at * 100:.0f}.pdf") for at in LETTERS_AT
+            at: self._pages.write_letter(scratch / f"{folder.name}-letter-{at * 100:.0f}.pdf") for at in letters_at
         }
         dropped: dict[str, float] = {}
         delivered: dict[str, float] = {}
