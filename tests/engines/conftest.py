@@ -7,7 +7,7 @@ import pytest_asyncio
 from olmwatch.concurrency import task_group
 from olmwatch.filetypes.prepare import prepare
 from olmwatch.lanes.choice import choose_engine
-from olmwatch.lanes.priority import Ticket
+from olmwatch.lanes.priority import Rank, Size, Ticket
 from olmwatch.meters import Meters
 from olmwatch.pages.page import PdfPage
 from olmwatch.pipeline.readers import Readers
@@ -45,6 +45,8 @@ def read(drawing_pool, shared_server, tmp_path):
             lanes = group.create_task(reader.scheduler.run())
             with contextlib.ExitStack() as stack:
                 stack.callback(lanes.cancel)
-                return await reader.ask_engine(PdfPage(drawing_pool, prepared.ref(1), Limits()), Ticket((0, 0), 0))
+                return await reader.ask_engine(
+                    PdfPage(drawing_pool, prepared.ref(1), Limits()), Ticket(Rank(0, Size.SMALL), 0)
+                )
 
     return read

@@ -4,6 +4,7 @@ The clock is virtual, so these speeds are the same on every host. test_gpu_model
 """
 
 import asyncio
+import itertools
 import statistics
 from dataclasses import replace
 
@@ -42,11 +43,35 @@ def test_several_letters_that_come_together_all_start_at_once():
     async def first_tokens():
         async with Site(H100_TUNED, own=True) as site:
             backlog = asyncio.create_task(site.backlog(1000))
-            letters = await asyncio.gather(*(site.letter(45, place=place) for place in range(1, 6)))
+            letters = await asyncio.gather(*(site.letter(45) for _ in range(5)))
             await backlog
             return [letter.first_token for letter in letters]
 
     assert max(run_virtually(first_tokens())) <= 3
+
+
+def test_a_letter_that_comes_with_others_is_not_overtaken_by_every_later_file():
+    async def letter_and_last_file():
+        async with Site(CARD_24_GB, own=True) as site:
+            backlog = asyncio.create_task(site.backlog(200, each=200))
+            files = asyncio.gather(*(site.letter(second, LENGTHS[:5]) for second in range(2, 100, 2)))
+            *_, letter = await asyncio.gather(*(site.letter(20.5) for _ in range(3)))
+            await backlog
+            return letter, (await files)[-1]
+
+    letter, last_file = run_virtually(letter_and_last_file())
+    assert 20.5 + letter.first_token < (98 + last_file.first_token) / 3
+
+
+def test_a_backlog_that_comes_in_bursts_of_short_files_is_read_as_fast_as_any():
+    async def rate():
+        async with Site(H100_TUNED, own=True) as site:
+            lengths, began = itertools.cycle(LENGTHS), asyncio.get_running_loop().time()
+            files = ((second, [next(lengths), next(lengths)]) for second in range(0, 100, 2) for _ in range(10))
+            await asyncio.gather(*itertools.starmap(site.letter, files))
+            return 1000 / (asyncio.get_running_loop().time() - began)
+
+    assert run_virtually(rate()) >= 0.95 * simulate(H100_TUNED, 1000, own=True).rate
 
 
 def test_a_letter_every_20_seconds_costs_the_backlog_less_than_a_sixth():

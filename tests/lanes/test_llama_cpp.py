@@ -13,7 +13,7 @@ from olmwatch.engines.protocol import ChatRequest
 from olmwatch.errors import RequestFailed, SettingsError
 from olmwatch.lanes import chat_format, client, llama_cpp
 from olmwatch.lanes.lane import LaneState
-from olmwatch.lanes.priority import Ticket
+from olmwatch.lanes.priority import Rank, Size, Ticket
 from olmwatch.lanes.scheduler import PageRequests, Scheduler
 from olmwatch.lanes.server_lane import ServerLane
 from olmwatch.lanes.throttle import ServerLoad
@@ -160,7 +160,7 @@ class RunningLane:
         logger.remove(self._sink)
 
     def ask(self, request):
-        return asyncio.create_task(self.scheduler.ask(PageRequests(Ticket((0, 0), 0)), request))
+        return asyncio.create_task(self.scheduler.ask(PageRequests(Ticket(Rank(0, Size.SMALL), 0)), request))
 
     async def refusal(self, request):
         asking = self.ask(request)

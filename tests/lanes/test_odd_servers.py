@@ -10,7 +10,7 @@ from olmwatch.engines import olmocr
 from olmwatch.engines.protocol import ChatRequest
 from olmwatch.errors import PageCrashesServer
 from olmwatch.lanes.lane import LaneState
-from olmwatch.lanes.priority import Ticket
+from olmwatch.lanes.priority import Rank, Size, Ticket
 from olmwatch.lanes.scheduler import MOST_GIVEN_UP_IN_A_ROW, PageRequests, Scheduler
 from olmwatch.lanes.server_lane import ServerLane
 from olmwatch.meters import Meters
@@ -41,7 +41,7 @@ class Gateway:
 
     def ask(self, number):
         request = ChatRequest(str(number), b"%d" % number, 10, 0)
-        return asyncio.create_task(self.scheduler.ask(PageRequests(Ticket((0, 0), number)), request))
+        return asyncio.create_task(self.scheduler.ask(PageRequests(Ticket(Rank(0, Size.SMALL), number)), request))
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ async def test_a_server_that_dies_of_anything_does_not_have_every_page_given_up(
     await eventually(lambda: gateway.crashes >= 3 * len(pages))
     gateway.is_fragile = False
     await gateway.ask(9)
-    gateway.scheduler.page_read(PageRequests(Ticket((0, 0), 9)))
+    gateway.scheduler.page_read(PageRequests(Ticket(Rank(0, Size.SMALL), 9)))
     outcomes = await asyncio.gather(*pages, return_exceptions=True)
     assert sum(isinstance(outcome, PageCrashesServer) for outcome in outcomes) == MOST_GIVEN_UP_IN_A_ROW
 

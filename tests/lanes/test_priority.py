@@ -1,9 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from olmwatch.lanes.priority import OLDEST_SHARE, PriorityQueue, Size, Ticket
+from olmwatch.lanes.priority import OLDEST_SHARE, PriorityQueue, Rank, Size, Ticket
 
-LARGE, SMALL = (0, Size.LARGE), (0, Size.SMALL)
+LARGE, SMALL = Rank(0, Size.LARGE), Rank(0, Size.SMALL)
 
 
 def anything(*_):
@@ -49,7 +49,7 @@ def test_whatever_joins_is_taken_exactly_once(steps):
     turns, joined, taken = PriorityQueue(), [], []
     for number, step in enumerate(steps):
         if step is not None:
-            turns.join(Ticket((0, step[0]), step[1]), number)
+            turns.join(Ticket(Rank(0, step[0]), step[1]), number)
             joined.append(number)
         elif turns:
             taken.append(turns.take())

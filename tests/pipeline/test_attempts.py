@@ -11,7 +11,7 @@ from olmwatch.engines.olmocr import OlmocrEngine
 from olmwatch.engines.protocol import ChatReply
 from olmwatch.errors import Outage
 from olmwatch.lanes.lane import Fault, Lane, SendFailed
-from olmwatch.lanes.priority import Ticket
+from olmwatch.lanes.priority import Rank, Size, Ticket
 from olmwatch.lanes.scheduler import Scheduler
 from olmwatch.meters import Meters
 from olmwatch.model import Flag, PageRef, PageResult
@@ -83,7 +83,7 @@ async def lane(pool, tmp_path, monkeypatch):
         (path := tmp_path / f"{document}.pdf").write_bytes(content or pdf_bytes(document))
         page = PdfPage(pool, PageRef(path, 1), Limits())
         lane.documents[await page.png(SIZE)] = document
-        return await asyncio.wait_for(reader.read(page, Ticket((0, 0), document), "a"), DEADLINE)
+        return await asyncio.wait_for(reader.read(page, Ticket(Rank(0, Size.SMALL), document), "a"), DEADLINE)
 
     lane, meters = ScriptedLane(), Meters()
     engine, scheduler = OlmocrEngine("model", OlmocrSettings(picture_size=SIZE)), Scheduler([lane], meters)

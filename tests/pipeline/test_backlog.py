@@ -72,9 +72,8 @@ async def test_an_archive_that_fills_the_spool_holds_up_neither_its_members_nor_
     assert large not in reading(backlog)
 
 
-async def test_a_letter_comes_alone_however_many_attachments_were_just_found(backlog):
+async def test_a_letter_is_no_bulk_job_however_many_attachments_were_just_found(backlog):
     mail = add(backlog, "a.zip", 1000)
-    await asyncio.sleep(1)
     members = [add(backlog, f"a/{number}.pdf", 1000, mail) for number in range(100)]
     letter = add(backlog, "letter.pdf", 1000)
-    assert backlog.documents[letter].ticket.overtakes(backlog.documents[members[-1]].ticket)
+    assert backlog.documents[letter].ticket < backlog.documents[members[0]].ticket

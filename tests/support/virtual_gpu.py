@@ -19,11 +19,11 @@ from olmwatch.engines import olmocr
 from olmwatch.engines.protocol import ChatReply, ChatRequest
 from olmwatch.lanes import chat_format
 from olmwatch.lanes.client import ListedModel, read_delay
-from olmwatch.lanes.priority import Size, Ticket
+from olmwatch.lanes.priority import Rank, Size, Ticket
 from olmwatch.lanes.scheduler import PageRequests, Scheduler
 from olmwatch.lanes.server_lane import ServerLane
 from olmwatch.meters import Meters
-from olmwatch.pipeline.backlog import SMALL_PAGES, size_in_a_row
+from olmwatch.pipeline.backlog import SMALL_PAGES, Arrivals
 from olmwatch.settings import ServerSettings
 from tests.support.model_server.gpu import Gpu, Sequence
 from tests.support.model_server.wire import gpu_metrics
@@ -132,7 +132,7 @@ class Site:
         self._others = others
         self._client = _Client(self.gpu, metrics)
         self._drawing = asyncio.Semaphore(DRAWING_WORKERS)
-        self._ages = itertools.count()
+        self._ages, self._arrivals = itertools.count(), Arrivals()
         kind, meters = type("Lane", (ServerLane,), {"is_own": own}), Meters()
         with mock.patch("olmwatch.lanes.server_lane.Client", return_value=self._client):
             self.lane = kind("model", lambda: URL, None, ServerSettings(**settings), olmocr.SERVING, meters)
@@ -153,17 +153,19 @@ class Site:
         """Files of `each` pages that arrive together, ranked as the pipeline ranks them. Returns the pages a second."""
         began, lengths = _now(), itertools.cycle(lengths)
         async with task_group() as group:
-            for number in range(pages // each):
-                size = Size.LARGE if each > SMALL_PAGES else size_in_a_row(number + 1)
-                ticket = Ticket((0, size), next(self._ages))
-                group.create_task(self._document(ticket, list(itertools.islice(lengths, each))))
+            for _ in range(pages // each):
+                group.create_task(self._document(self._ticket(each), list(itertools.islice(lengths, each))))
         return pages / (_now() - began)
 
-    async def letter(self, after, lengths=(900,), place=1):
+    async def letter(self, after, lengths=(900,)):
         await asyncio.sleep(after)
-        began, ticket = _now(), Ticket((0, size_in_a_row(place)), next(self._ages))
+        began, ticket = _now(), self._ticket(len(lengths))
         await self._document(ticket, lengths)
         return Letter(self._client.first_tokens[f"{ticket.age}/0"] - began, _now() - began)
+
+    def _ticket(self, pages):
+        guess = Rank(0, *self._arrivals.add(_now()))
+        return Ticket(Rank(0, Size.LARGE) if pages > SMALL_PAGES else guess, next(self._ages))
 
     async def _document(self, ticket, lengths):
         async with task_group() as group:

@@ -18,25 +18,28 @@ class Size(IntEnum):
     """How large a job a document is taken to be. At equal priority, the lower value goes first."""
 
     SMALL = 0
-    ONE_OF_SEVERAL = 1  # It is small, but came right after another file. Together they can be minutes of work.
-    LARGE_BUT_AWAITED = 2
-    IN_BULK = 3
-    LARGE = 4
+    LARGE_BUT_AWAITED = 1
+    IN_BULK = 2
+    LARGE = 3
+
+
+class Rank(NamedTuple):
+    """How urgent a document is. The lower goes first."""
+
+    negated_priority: int
+    size: Size
+    turn: int = 0  # Of a small file. Those that come together take turns with those that come later.
 
 
 class Ticket(NamedTuple):
     """A document's place in every queue. A smaller ticket is more urgent."""
 
-    rank: tuple[int, Size]  # First its priority, negated.
+    rank: Rank
     age: int  # Order of arrival.
 
     @property
     def is_small(self) -> bool:
-        return self.rank[1] <= Size.ONE_OF_SEVERAL
-
-    def overtakes(self, other: "Ticket") -> bool:
-        """Whether this is a small document that has arrived behind a larger job, and goes ahead of it."""
-        return self.is_small and other.age < self.age and other.rank > self.rank and other.rank[1] > self.rank[1]
+        return self.rank.size is Size.SMALL
 
 
 @dataclass(slots=True)

@@ -335,5 +335,7 @@ class Scheduler(Generic[RequestT, ReplyT]):
             granted.set_result(grant)
 
     def _overtakes(self, ticket: Ticket) -> bool:
-        """Whether this is a small document that has arrived behind a larger job, which now fills the lanes."""
-        return ticket.is_small and any(map(ticket.overtakes, self._in_flight))
+        """Whether this is a small document that has arrived behind a bulk job, which now fills the lanes."""
+        return ticket.is_small and any(
+            other.age < ticket.age and other.rank > ticket.rank and not other.is_small for other in self._in_flight
+        )

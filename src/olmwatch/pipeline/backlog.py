@@ -6,6 +6,7 @@ Each source has its own backlog, so that a share that hangs fills only its own a
 import asyncio
 import contextlib
 import itertools
+import math
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from dataclasses import dataclass, field
@@ -13,31 +14,45 @@ from typing import Any
 
 from olmwatch.concurrency import task_group, wait
 from olmwatch.document import Document, Source, State, Withdrawn
-from olmwatch.lanes.priority import PageWindow, PriorityQueue, Size, Ticket, ahead_of
+from olmwatch.lanes.priority import PageWindow, PriorityQueue, Rank, Size, Ticket, ahead_of
 from olmwatch.settings import Limits
 
 SMALL_PAGES = 10
 SMALL_BYTES = 128 << 20  # Until its pages have been counted, any file up to this size may be small.
-BULK_FILES = 16  # Files beyond so many in a row are a bulk job, however small each is.
+BULK_FILES = 16  # Files beyond so many in a burst are a bulk job, however small each is.
 MOST_OPENING = 4  # Documents that are copied and opened at once.
 TOP_PRIORITY = 1 << 63  # No inbox's priority is this high.
 
 EngineProblem = Callable[[], str | None]  # Says why an engine is down, if it is.
 
-_ages = itertools.count()  # Shared by all backlogs, since they compete for the same lanes.
+_ages, _bursts = itertools.count(), itertools.count()  # Shared by all backlogs, since they compete for the same lanes.
 
 
-def size_in_a_row(place: int) -> Size:
-    """For a small file, by its place among files that each came within a second of the last. The first is 1."""
-    return Size.SMALL if place == 1 else Size.ONE_OF_SEVERAL if place <= BULK_FILES else Size.IN_BULK
-
-
-def rank(source: Source, size: Size) -> tuple[int, Size]:
-    """Lower goes first. An awaited document leads, unless it is so large that it would hold up a scanned letter."""
+def rank(source: Source, size: Size, turn: int = 0) -> Rank:
+    """An awaited document leads, unless it is so large that it would hold up a scanned letter."""
     priority = source.options.inbox.priority if source.options.inbox else 0
     if source.options.scheduling != "awaited":
-        return -priority, size
-    return (-priority, Size.LARGE_BUT_AWAITED) if size is Size.LARGE else (-TOP_PRIORITY, Size.SMALL)
+        return Rank(-priority, size, turn)
+    return Rank(-priority, Size.LARGE_BUT_AWAITED) if size is Size.LARGE else Rank(-TOP_PRIORITY, Size.SMALL)
+
+
+class Arrivals:
+    """Sorts one source's small files into bursts, in which each comes within a second of the last.
+
+    A burst's first files can be minutes of work, so each is a turn later than the one before it, as is each new burst.
+    So letters take turns with those files, and none of them is overtaken by more than BULK_FILES later bursts.
+    """
+
+    def __init__(self) -> None:
+        self._last = -math.inf
+        self._burst = self._files = 0
+
+    def add(self, now: float) -> tuple[Size, int]:
+        """The size and the turn of a file that comes now."""
+        if now - self._last >= 1:
+            self._burst, self._files = next(_bursts), 0
+        self._last, self._files = now, self._files + 1
+        return (Size.SMALL, self._burst + self._files) if self._files <= BULK_FILES else (Size.IN_BULK, 0)
 
 
 class Demoted(Exception):
@@ -126,8 +141,7 @@ class Backlog:
         self._postponed: dict[EngineProblem, set[BacklogItem]] = {}  # By the engine that they wait for.
         self._withdrawn: list[BacklogItem] = []  # They are started out of turn, only to be cleared away.
         self._changed = asyncio.Event()
-        self._in_a_row = 0
-        self._last_added = 0.0
+        self._arrivals = Arrivals()
 
     @property
     def unopened(self) -> int:
@@ -146,7 +160,7 @@ class Backlog:
 
         With a reason in `held_for`, the document does not start until it is released.
         """
-        ticket = Ticket(rank(document.source, self._guess_size(document)), next(_ages) if age is None else age)
+        ticket = Ticket(self._guess_rank(document), next(_ages) if age is None else age)
         self.documents[document] = item = BacklogItem(document, ticket, self)
         document.held_for = held_for
         if held_for is None:
@@ -171,14 +185,13 @@ class Backlog:
             self._withdrawn.append(item)
             self._changed.set()
 
-    def _guess_size(self, document: Document) -> Size:
-        if not document.parent:  # Or no file would seem to come alone while a folder of mails is being opened.
-            now = time.monotonic()
-            self._in_a_row = self._in_a_row + 1 if now - self._last_added < 1 else 1
-            self._last_added = now
-        if document.source.options.scheduling == "in-order" or document.size > SMALL_BYTES:
-            return Size.LARGE
-        return Size.IN_BULK if document.parent else size_in_a_row(self._in_a_row)
+    def _guess_rank(self, document: Document) -> Rank:
+        source = document.source
+        if source.options.scheduling == "in-order" or document.size > SMALL_BYTES:
+            return rank(source, Size.LARGE)
+        if document.parent:  # It is no arrival, or no letter would come alone while a folder of mails is being opened.
+            return rank(source, Size.IN_BULK)
+        return rank(source, *self._arrivals.add(time.monotonic()))
 
     def counted(self, item: BacklogItem, pages: int, may_be_demoted: bool) -> None:
         """Rank a document by its pages, now that they are known. Raises Demoted if that costs it its turn."""
@@ -244,7 +257,7 @@ class Backlog:
             return True
         if len(working) >= self._limits.active_documents:
             return False
-        # A child's bytes are counted with its parent's, and one small document of a rank may go over the limit.
+        # A child's bytes are counted with its parent's, and a small document that outranks all may go over the limit.
         is_first_small = ticket.is_small and all(
             o.ticket.rank > ticket.rank for o in working if not o.document.has_children
         )

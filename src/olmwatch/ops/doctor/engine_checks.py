@@ -22,7 +22,7 @@ from olmwatch.lanes.cpu_lane import CpuLane, cpu_shares
 from olmwatch.lanes.gpu_lane import GpuLane
 from olmwatch.lanes.gpu_plan import other_engine
 from olmwatch.lanes.lane import Lane, LaneState
-from olmwatch.lanes.priority import Size, Ticket
+from olmwatch.lanes.priority import Rank, Size, Ticket
 from olmwatch.lanes.registry import Registry
 from olmwatch.lanes.scheduler import Scheduler
 from olmwatch.lanes.server_lane import ServerLane
@@ -201,7 +201,7 @@ async def _try_lane(reader: Reader[Any, Any], page: PdfPage, seconds: float) -> 
 async def _read(reader: Reader[Any, Any], lane: Lane[Any, Any], page: PdfPage, seconds: float) -> Finding:
     who = f"{reader.engine.name} on {lane.name}" if isinstance(lane, ServerLane) else "the embedded engine"
     started = time.monotonic()
-    ticket = Ticket((0, Size.SMALL), 0)
+    ticket = Ticket(Rank(0, Size.SMALL), 0)
     reading = asyncio.create_task(reader.ask_engine(page, ticket))  # Unlike `read`, it has no fallback.
     try:
         await _until(lambda: reading.done() or bool(lane.problem) or time.monotonic() - started > seconds)
