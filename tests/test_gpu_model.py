@@ -13,7 +13,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.support.model_server.gpu import CARD_24_GB, H100, H100_TUNED, Gpu, Sequence
-from tests.support.virtual_gpu import LENGTHS, PROMPT, simulate
+from tests.support.virtual_gpu import LENGTHS, PROMPT, SETTLING, simulate
 
 
 class Reading(NamedTuple):
@@ -80,8 +80,7 @@ def test_with_four_front_ends_prefill_stalls_decoding_and_then_the_cache_overflo
     ],
 )
 def test_runs_on_another_host_are_predicted(profile, pages, ceiling, seconds):
-    settling = 2
-    assert settling + pages / simulate(profile, pages, each=10, own=True, max_concurrency=ceiling).rate == near(seconds)
+    assert SETTLING + pages / simulate(profile, pages, each=10, own=True, max_concurrency=ceiling).rate == near(seconds)
 
 
 @pytest.mark.parametrize(("by_priority", "order"), [(False, [0, 1, 2]), (True, [0, 2, 1])])

@@ -11,10 +11,9 @@ from dataclasses import replace
 import pytest
 
 from tests.support.model_server.gpu import CARD_24_GB, H100, H100_TUNED
-from tests.support.virtual_gpu import LENGTHS, Site, run_virtually, simulate
+from tests.support.virtual_gpu import LENGTHS, SETTLING, Site, run_virtually, simulate
 
 OLMOCR_PIPELINE = 6.02  # Pages a second for 1,000 such pages, on the host whose runs the model was fitted to.
-SETTLING = 2.0
 
 
 @pytest.mark.parametrize("own", [True, False])

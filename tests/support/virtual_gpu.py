@@ -31,6 +31,7 @@ from tests.support.model_server.wire import gpu_metrics
 # The load of the runs on an H100: the mean prompt, and the lengths of olmOCR 2's published replies to 14 pages.
 PROMPT = 1789
 LENGTHS = (2272, 655, 1575, 1051, 255, 545, 278, 1039, 456, 351, 1028, 1094, 1042, 803)
+SETTLING = 2.0  # Seconds before a dropped file is taken. They count in a real run's times, but not in these.
 DRAWING_SECONDS, DRAWING_WORKERS = 0.2, 8
 URL = "http://127.0.0.1/v1"  # Nothing connects to it.
 

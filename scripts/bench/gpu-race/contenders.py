@@ -23,7 +23,7 @@ from PIL import Image
 from sampler import fetch, wait_until
 
 from olmwatch.lanes.gpu_plan import VLLM_DEFAULT_SHARES
-from olmwatch.lanes.gpus import find_gpus
+from olmwatch.lanes.gpus import find_gpus, pinned_to
 from olmwatch.lanes.vllm import find_vllm
 from olmwatch.lanes.vllm.process import free_port
 from olmwatch.settings import ServerSettings
@@ -54,10 +54,6 @@ class Setup:
         path = os.pathsep.join(filter(None, [str(Path(__file__).resolve().parent), os.environ.get("PYTHONPATH")]))
         private = {"VLLM_NO_USAGE_STATS": "1", "HF_HUB_OFFLINE": "1", "AWS_EC2_METADATA_DISABLED": "true"}
         return os.environ | private | {"PYTHONPATH": path, "TWIN_STATE": str(self.scratch)}
-
-    @property
-    def only_this_gpu(self) -> dict[str, str]:
-        return {"CUDA_VISIBLE_DEVICES": str(self.gpu), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 
 class Program:
@@ -171,7 +167,7 @@ class Pipeline:
         port = free_port()
         self.server, self._setup = f"http://127.0.0.1:{port}", setup
         command = [*vllm, "serve", setup.twin, "--host", "127.0.0.1", "--port", port, *OLMOCR_FLAGS, *TWIN_FLAGS]
-        variables = setup.only_this_gpu | {
+        variables = pinned_to(setup.gpu) | {
             "OMP_NUM_THREADS": "1",  # As olmocr sets it.
             "PATH": os.pathsep.join([os.path.dirname(vllm[0]), os.environ["PATH"]]),  # As if its venv were active.
         }
@@ -196,7 +192,7 @@ class Pipeline:
 @contextmanager
 def smaller_card(gib: int, setup: Setup) -> Iterator[dict[str, float]]:
     """Leave only so much of the GPU's memory free. Yields the settings that give vLLM its usual share of that."""
-    holder = Program(f"card-{gib}", [sys.executable, hold_memory.__file__, gib * GIB], setup, setup.only_this_gpu)
+    holder = Program(f"card-{gib}", [sys.executable, hold_memory.__file__, gib * GIB], setup, pinned_to(setup.gpu))
     try:
         holder.wait_until(lambda: hold_memory.HELD in holder.log.read_text(), "the GPU's memory to be taken")
         (memory,) = (gpu.usable_memory for gpu in find_gpus() if gpu.index == setup.gpu)

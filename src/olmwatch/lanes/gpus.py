@@ -65,6 +65,12 @@ def find_gpus() -> list[Gpu] | None:
     return None
 
 
+def pinned_to(*ids: int | str) -> dict[str, str]:
+    """The variables with which a program sees only these GPUs."""
+    # CUDA counts the fastest GPU first unless told otherwise; our indices are nvidia-smi's.
+    return {"CUDA_VISIBLE_DEVICES": ",".join(map(str, ids)), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+
+
 def read_gpus() -> list[GpuReading]:
     """How each GPU is doing; nothing without a working driver. Blocks."""
     import pynvml

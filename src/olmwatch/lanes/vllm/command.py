@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 from olmwatch.engines.protocol import PageDemand, Serving
 from olmwatch.lanes.gpu_plan import VLLM_DEFAULT_SHARES, GpuGroup, asked_share
+from olmwatch.lanes.gpus import pinned_to
 from olmwatch.settings.schema import GIB, ServerSettings
 from olmwatch.vllm_builds import installed_version, why_not_pinned
 from olmwatch.wording import count
@@ -161,8 +162,7 @@ def _environment(program: str, settings: ServerSettings, gpus: GpuGroup, environ
     if kept := env.get("VLLM_CACHE_ROOT") or (caches and f"{caches}/vllm"):
         env.setdefault("TORCHINDUCTOR_CACHE_DIR", os.path.expanduser(f"{kept}/inductor"))
     if gpus.ids:
-        # CUDA counts the fastest GPU first unless told otherwise; our indices are nvidia-smi's.
-        env |= {"CUDA_VISIBLE_DEVICES": ",".join(gpus.ids), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        env |= pinned_to(*gpus.ids)
     # Kernels are compiled at first use, with the toolkit's nvcc and the ninja of vLLM's own environment.
     path = (env.get("PATH") or os.defpath).split(os.pathsep)
     if os.path.isabs(program) and os.path.dirname(program) not in path:
